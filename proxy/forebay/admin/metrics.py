@@ -1,0 +1,142 @@
+"""Turns the request path's plain counters into Prometheus metrics, when they are scraped."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
+
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from forebay import __version__
+from forebay.cache.rules import Counters
+from forebay.native import is_compiled
+from forebay.rebuild.miss import OUTCOMES
+from forebay.server.services import Services
+from forebay.upstream.context import ERROR_CAUSES, LATENCY_BOUNDS
+
+Samples = Iterable[tuple[list[str], float]]
+
+_PER_RULE: dict[str, tuple[str, Callable[[Counters], int]]] = {
+    "cache_hits": ("Reads answered from the local cache", lambda counters: counters.hits),
+    "cache_misses": ("Cacheable reads that went upstream", lambda counters: counters.misses),
+    "bloom_rejections": (
+        "Reads answered nil by the keyspace filter",
+        lambda counters: counters.bloom_rejections,
+    ),
+    "sets": ("SETs of keys under a rule", lambda counters: counters.sets),
+    "sets_jittered": ("SETs whose TTL got jitter", lambda counters: counters.jittered),
+    "sets_copied": ("SETs that got a grace copy", lambda counters: counters.copied),
+}
+
+
+def _family(
+    kind: type[CounterMetricFamily | GaugeMetricFamily],
+    name: str,
+    meaning: str,
+    labels: list[str],
+    samples: Samples,
+) -> Metric:
+    family = kind(f"forebay_{name}", f"{meaning}.", labels=labels)
+    for values, value in samples:
+        family.add_metric(values, value)
+    return family
+
+
+def _counter(name: str, meaning: str, value: float) -> Metric:
+    return _family(CounterMetricFamily, name, meaning, [], [([], value)])
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return _family(GaugeMetricFamily, name, meaning, [], [([], value)])
+
+
+class Metrics(Collector):
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._coherence = services.reads.coherence
+        self._topology = self._coherence.topology
+
+    def collect(self) -> Iterator[Metric]:
+        build = [([__version__, str(is_compiled()).lower()], 1)]
+        yield _family(GaugeMetricFamily, "build_info", "Always 1", ["version", "compiled"], build)
+        yield _gauge("clients", "Connected clients", len(self._services.clients))
+        yield from self._rules()
+        yield from self._cache()
+        yield from self._upstream()
+
+    def _rules(self) -> Iterator[Metric]:
+        reads = self._services.reads
+        rules = [reads.rules.none, *reads.rules.all]
+        for name, (meaning, read) in _PER_RULE.items():
+            samples = [([rule.label], read(rule.counters)) for rule in rules]
+            yield _family(CounterMetricFamily, name, meaning, ["rule"], samples)
+        yield _family(
+            CounterMetricFamily,
+            "rebuild_events",
+            "What became of reads that found nothing under a rule",
+            ["rule", "outcome"],
+            [
+                ([rule.label, outcome], rule.counters.rebuilds.get(outcome, 0))
+                for rule in rules
+                if rule.active
+                for outcome in OUTCOMES
+            ],
+        )
+        yield _gauge("rebuilds_open", "Keys with a lease or waiters", len(reads.rebuilds.flights))
+        yield _counter(
+            "companion_refusals",
+            "Commands on Forebay's own keys that upstream refused",
+            self._services.forwarder.writes.companions.refusals,
+        )
+        yield _family(
+            GaugeMetricFamily,
+            "bloom_ready",
+            "1 while the rule's keyspace filter is complete on every primary",
+            ["rule"],
+            [
+                ([rule.label], self._coherence.filters.is_complete(rule))
+                for rule in rules
+                if rule.bloom
+            ],
+        )
+
+    def _cache(self) -> Iterator[Metric]:
+        coherence, store = self._coherence, self._coherence.store
+        yield _gauge("cache_bytes", "Memory of the local cache", int(store.used))
+        yield _gauge("cache_entries", "Keys that the local cache knows", int(store.count))
+        yield _counter("cache_evictions", "Entries dropped for room", int(store.evictions))
+        yield _counter("fences", "Fences and heartbeats sent", coherence.fences)
+        yield _counter("invalidations", "Keys that Redis announced", coherence.invalidations)
+        refused = sum(view.refused_until > 0 for view in coherence.tracked)
+        yield _gauge("tracking_refused", "Users for whom upstream refuses tracking", refused)
+        hottest = self._services.reads.detector.hottest()
+        rate = hottest[0].rate if hottest else 0
+        yield _gauge("hottest_key_reads_per_second", "Read rate of the hottest key", rate)
+
+    def _upstream(self) -> Iterator[Metric]:
+        topology, nodes = self._topology, list(self._topology.nodes.values())
+        context = topology.context
+        errors = [([cause], context.errors.get(cause, 0)) for cause in ERROR_CAUSES]
+        meaning = "Errors that Forebay itself gave to clients"
+        yield _family(CounterMetricFamily, "cache_errors", meaning, ["cause"], errors)
+        redirects = [([kind], count) for kind, count in context.redirects.items()]
+        meaning = "Commands that were sent again"
+        yield _family(CounterMetricFamily, "upstream_redirects", meaning, ["kind"], redirects)
+        up = [([node.label], topology.known and not node.down) for node in nodes]
+        yield _family(GaugeMetricFamily, "upstream_up", "1 while the node answers", ["node"], up)
+        links = [([node.label], len(node.links)) for node in nodes]
+        yield _family(GaugeMetricFamily, "upstream_links", "Open links", ["node"], links)
+        durations = HistogramMetricFamily(
+            "forebay_upstream_request_duration_seconds",
+            "From sending a command to its reply, blocking commands aside.",
+            labels=["node"],
+        )
+        bounds = [*map(str, LATENCY_BOUNDS), "+Inf"]
+        for node in nodes:
+            buckets = list(zip(bounds, accumulate(node.latency.buckets), strict=True))
+            durations.add_metric([node.label], buckets, node.latency.seconds)
+        yield durations

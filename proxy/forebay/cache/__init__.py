@@ -1,0 +1,1 @@
+"""Rules, the local store and TTL jitter."""

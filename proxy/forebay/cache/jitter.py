@@ -1,0 +1,45 @@
+"""Lengthens a relative TTL by a random amount, so that keys set together do not expire together."""
+
+from collections.abc import Callable
+from typing import Final
+
+from forebay.cache.rules import Rule
+from forebay.resp.requests import parse_integer
+
+MAX_SHARE_SECONDS: Final = 300.0
+# Above some 30,000 years, jitter could turn a TTL that Redis accepts into one that it refuses.
+_MAX_TTL_MS: Final = 10**15
+_IN_MILLISECONDS: Final = {b"EX": b"PX", b"SETEX": b"PSETEX", b"EXPIRE": b"PEXPIRE"}
+
+
+def ttl_place(name: bytes, arguments: list[bytes], nx_is_fill: bool) -> int:
+    """Where a SET, SETEX or PSETEX has a TTL that may get jitter, or 0."""
+    if name != b"set":
+        return 2
+    found = 0
+    place = 3
+    while place < len(arguments):
+        option = arguments[place].upper()
+        if option in (b"EX", b"PX") and not found and place + 1 < len(arguments):
+            place += 1
+            found = place
+        elif option not in (b"XX", b"GET") and not (nx_is_fill and option == b"NX"):
+            return 0
+        place += 1
+    return found
+
+
+def add_jitter(arguments: list[bytes], place: int, rule: Rule, random: Callable[[], float]) -> bool:
+    """Rewrites the TTL at `place` in milliseconds, so that short ones spread as well."""
+    unit_place = 0 if place == 2 else place - 1
+    finer_unit = _IN_MILLISECONDS.get(arguments[unit_place].upper())
+    ttl = (parse_integer(arguments[place]) or 0) * (1 if finer_unit is None else 1000)
+    if not 0 < ttl < _MAX_TTL_MS:
+        return False
+    span = rule.jitter_fixed * 1000 + min(rule.jitter_share * ttl, MAX_SHARE_SECONDS * 1000)
+    if span < 1:
+        return False
+    arguments[place] = b"%d" % (ttl + int(random() * span))
+    if finer_unit is not None:
+        arguments[unit_place] = finer_unit
+    return True

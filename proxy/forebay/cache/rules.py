@@ -1,0 +1,64 @@
+"""Rules as the request path sees them, each with its own counters."""
+
+from typing import Final, final
+
+from mypy_extensions import i64
+
+OWN_PREFIX: Final = b"forebay:"
+
+
+@final
+class Counters:
+    """Plain integers, read by the metrics collector."""
+
+    def __init__(self) -> None:
+        self.hits: i64 = 0
+        self.misses: i64 = 0
+        self.bloom_rejections: i64 = 0
+        self.sets: i64 = 0
+        self.jittered: i64 = 0
+        self.copied: i64 = 0
+        self.rebuilds: dict[str, int] = {}
+
+    def count_rebuild(self, outcome: str) -> None:
+        self.rebuilds[outcome] = self.rebuilds.get(outcome, 0) + 1
+
+
+@final
+class Rule:
+    """As constructed it is inactive, and its keys are treated as if there were no rule."""
+
+    def __init__(self, prefix: bytes, label: str) -> None:
+        self.prefix = prefix
+        self.label = label
+        self.active = False
+        self.max_staleness = 0.0  # all times are in seconds
+        self.jitter_share = 0.0
+        self.jitter_fixed = 0.0
+        self.grace = 0.0
+        self.grace_for_all = False
+        self.lease = 0.0
+        self.rebuild_wait = 0.0
+        self.bloom = False
+        self.bloom_error_rate = 0.01
+        self.counters = Counters()
+
+
+@final
+class Rules:
+    def __init__(self, rules: list[Rule]) -> None:
+        self.none = Rule(b"", "(none)")
+        self.all = rules
+        self.any_active = any(rule.active for rule in rules)
+        self._by_prefix = {rule.prefix: rule for rule in rules}
+        if any(OWN_PREFIX.startswith(rule.prefix) for rule in rules):
+            self._by_prefix[OWN_PREFIX] = self.none
+        self._lengths = sorted({len(prefix) for prefix in self._by_prefix}, reverse=True)
+
+    def match(self, key: bytes) -> Rule:
+        """The rule with the longest prefix, at one look-up per distinct length of prefix."""
+        for length in self._lengths:
+            rule = self._by_prefix.get(key[:length])
+            if rule is not None:
+                return rule
+        return self.none

@@ -1,0 +1,1 @@
+"""What keeps local answers true: tracking, fences and the keyspace filter."""

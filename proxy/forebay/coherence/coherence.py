@@ -1,0 +1,140 @@
+"""Owns the views and their trackers, and hears of every write that passes through."""
+
+from time import monotonic
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from forebay.cache.rules import Rule
+from forebay.cache.store import Store
+from forebay.coherence.keyspace import KeyspaceFilters
+from forebay.coherence.tracker import Tracker
+from forebay.coherence.view import View
+from forebay.commands.slots import NO_SLOT, slot_of
+from forebay.upstream.endpoint import Profile
+from forebay.upstream.node import IDLE_SECONDS
+from forebay.upstream.topology import Topology
+
+MAX_TRACKED_VIEWS: Final = 16
+_KEEPALIVE_SECONDS: Final = 1.0
+
+
+@final
+class Coherence:
+    def __init__(
+        self,
+        topology: Topology,
+        store: Store,
+        filters: KeyspaceFilters,
+        max_age: float,
+        heartbeat: float,
+    ) -> None:
+        self.topology = topology
+        self.store = store
+        self.filters = filters
+        self.max_age = max_age
+        self.tracked: list[View] = []
+        # Keys under a rule with a write in flight. They are not filled, so the client that
+        # pipelines a read behind its write cannot find the old value here.
+        self.writing: dict[bytes, int] = {}
+        # When a write with unknown keys was last answered. Local answers need a later fence.
+        self.blind_write_at = float("-inf")
+        self.fences = 0
+        self.invalidations = 0
+        self._heartbeat = heartbeat
+        self._views: dict[bytes, View] = {}
+
+    def enter(self, profile: Profile) -> View:
+        view = self._views.get(profile.scope)
+        if view is None:
+            view = self._views[profile.scope] = View(profile)
+        view.clients += 1
+        return view
+
+    def leave(self, view: View) -> None:
+        view.clients -= 1
+        if view.clients == 0 and view not in self.tracked:
+            del self._views[view.profile.scope]
+
+    def slot_of(self, key: bytes) -> i64:
+        return slot_of(key) if self.topology.clustered else NO_SLOT
+
+    def tracker(self, view: View, slot: i64, now: float) -> Tracker | None:
+        """A working tracker for the slot's node, started if need be."""
+        node = self.topology.owner(slot)
+        tracker = view.trackers.get(node)
+        if tracker is None:
+            if node.down or now < view.refused_until or not self._track(view):
+                return None
+            tracker = view.trackers[node] = Tracker(
+                node,
+                view.profile,
+                self.topology.clustered,
+                self.store,
+                view.entries,
+                view,
+                self.max_age,
+            )
+        return tracker if tracker.is_usable() else None
+
+    def _track(self, view: View) -> bool:
+        if view not in self.tracked:
+            if len(self.tracked) >= MAX_TRACKED_VIEWS or not self.topology.known:
+                return False
+            self.tracked.append(view)
+        return True
+
+    def write_sent(self, key: bytes, rule: Rule) -> None:
+        self.writing[key] = self.writing.get(key, 0) + 1
+        self.void(key)
+        if rule.bloom:
+            self.filters.add(rule, key)
+
+    def write_answered(self, key: bytes, rule: Rule) -> None:
+        others = self.writing.pop(key) - 1
+        if others:
+            self.writing[key] = others
+        if rule.bloom:
+            self.filters.add(rule, key)  # a rebuild may have begun since it was sent
+
+    def void(self, key: bytes) -> None:
+        for view in self.tracked:
+            entry = view.entries.get(key)
+            if entry is not None:
+                self.store.void(entry)
+
+    def blind_write_answered(self) -> None:
+        self.blind_write_at = monotonic()
+
+    def void_everything(self) -> None:
+        for node in self.topology.nodes.values():
+            node.unsettle()
+        for view in self.tracked:
+            for tracker in view.trackers.values():
+                tracker.void_all()
+
+    def tick(self, now: float) -> None:
+        for view in list(self.tracked):
+            for tracker in list(view.trackers.values()):
+                self._tick_tracker(view, tracker, now)
+            if not view.trackers and not view.entries and now >= view.refused_until:
+                self.tracked.remove(view)
+                if view.clients == 0:
+                    del self._views[view.profile.scope]
+        self.store.sweep(now)
+
+    def _tick_tracker(self, view: View, tracker: Tracker, now: float) -> None:
+        self.fences += int(tracker.fences)
+        self.invalidations += int(tracker.invalidations)
+        tracker.fences = tracker.invalidations = 0
+        unused = now - tracker.used_at - self.max_age
+        if (unused > IDLE_SECONDS and not view.watchers) or (
+            tracker.node not in self.topology.primaries
+        ):
+            tracker.link.close("it is not needed")
+        if tracker.fenced_at > view.refused_until:
+            view.refused_until = 0.0
+        if tracker.lost:
+            view.drop(tracker, now)
+        else:
+            tracker.tick(now, self._heartbeat if unused < 0 else _KEEPALIVE_SECONDS)

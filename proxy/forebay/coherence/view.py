@@ -1,0 +1,49 @@
+"""The cached entries of one user in one database.
+
+Local hits bypass upstream's ACLs, so users share nothing: each view is filled as its own user.
+"""
+
+import logging
+from collections.abc import Callable
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from forebay.cache.store import Entry
+from forebay.coherence.tracker import Changes, Tracker
+from forebay.upstream.endpoint import Profile
+from forebay.upstream.node import Node
+
+log = logging.getLogger(__name__)
+
+_RETRY_AFTER_REFUSAL: Final = 30.0
+
+
+@final
+class View(Changes):
+    def __init__(self, profile: Profile) -> None:
+        self.profile = profile.with_protocol(3)
+        self.entries: dict[bytes, Entry] = {}
+        self.trackers: dict[Node, Tracker] = {}
+        self.watchers: dict[bytes, Callable[[], None]] = {}  # called when that key is announced
+        self.clients: i64 = 0
+        self.refused_until = 0.0
+
+    def announced(self, key: bytes) -> None:
+        if self.watchers:
+            watcher = self.watchers.get(key)
+            if watcher is not None:
+                watcher()
+
+    def drop(self, tracker: Tracker, now: float) -> None:
+        del self.trackers[tracker.node]
+        if tracker.refusal:
+            if not self.refused_until:
+                log.warning(
+                    "the local cache is off, since %s refuses tracking: %s",
+                    tracker.node.label,
+                    tracker.refusal,
+                )
+            self.refused_until = now + _RETRY_AFTER_REFUSAL
+        for watcher in list(self.watchers.values()):
+            watcher()

@@ -1,0 +1,1 @@
+"""What Forebay knows about commands: their keys, slots and effects."""

@@ -1,0 +1,32 @@
+"""Looks commands up by name."""
+
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from forebay.commands.spec import NO_EFFECT, Spec
+
+# Redis will refuse it, so it is forwarded for the sake of Redis's own words.
+INVALID: Final = Spec(b"", -1, NO_EFFECT)
+
+
+@final
+class CommandTable:
+    def __init__(self, specs: list[Spec], unknown: Spec) -> None:
+        self._specs = {spec.name: spec for spec in specs}
+        self._specs.update({spec.name.upper(): spec for spec in specs})
+        self.unknown = unknown
+
+    def find(self, name: bytes, first: bytes, count: i64) -> Spec:
+        spec = self._specs.get(name)
+        if spec is None:
+            spec = self._specs.get(name.lower(), self.unknown)
+        if spec.subcommands is not None and count > 1:
+            subcommand = spec.subcommands.get(first.lower())
+            if subcommand is None:
+                subcommand = spec.subcommands.get(b"*", INVALID)
+            spec = subcommand
+        return spec if spec.accepts(count) else INVALID
+
+    def knows(self, name: bytes) -> bool:
+        return name in self._specs

@@ -1,0 +1,86 @@
+"""Reads the settings: flags win over variables, which win over the file."""
+
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import EnvSettingsSource, SettingsError
+
+from forebay.config.settings import CacheSettings, RuleSettings, Settings
+
+Layer = dict[str, Any]
+
+_SECTIONS: dict[object, type[BaseModel]] = {"cache": CacheSettings, "rule": RuleSettings}
+
+
+class ConfigError(Exception):
+    """The message names where the setting came from, its key, and the fix."""
+
+
+def load_settings(file: Path | None, flags: Layer) -> Settings:
+    try:
+        variables = EnvSettingsSource(Settings)()
+    except SettingsError as error:
+        raise ConfigError(f"a FOREBAY_ variable is not valid JSON: {error}") from None
+    layers = {str(file): _read(file), "variable": variables, "flag": flags}
+    merged: Layer = {}
+    for layer in layers.values():
+        if layer.get("upstream") and layer.get("embedded") is True:
+            raise ConfigError("`upstream` and `embedded` exclude each other: give one")
+        if layer.get("embedded") in (True, "1", "true"):
+            merged.pop("upstream", None)
+        for key, value in layer.items():
+            both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+            merged[key] = merged[key] | value if both_tables else value
+    try:
+        return Settings.model_validate(merged)
+    except ValidationError as error:
+        problems = [_explain(problem, layers) for problem in error.errors()]
+        raise ConfigError("\n".join(problems)) from None
+
+
+def _read(file: Path | None) -> Layer:
+    if file is None:
+        return {}
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"{file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{file}: it is not UTF-8; save it in that encoding") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{file}: it is not valid TOML: {error}") from None
+
+
+def _explain(problem: ErrorDetails, layers: dict[str, Layer]) -> str:
+    path = problem["loc"]
+    message = problem["msg"].removeprefix("Value error, ")
+    if not path:
+        return message
+    if problem["type"] == "extra_forbidden":
+        known = list((_SECTIONS[path[0]] if len(path) > 1 else Settings).model_fields)
+        nearest = get_close_matches(str(path[-1]), known, n=1)
+        message = "unknown key; " + (
+            f"did you mean `{nearest[0]}`?" if nearest else f"the keys here are {', '.join(known)}"
+        )
+    elif path == ("rule",) and problem["type"] == "list_type":
+        message = "write each rule under [[rule]], with double brackets"
+    return f"{_origin(path, layers)}: {message}"
+
+
+def _origin(path: tuple[int | str, ...], layers: dict[str, Layer]) -> str:
+    def sets_it(layer: Layer) -> bool:
+        value = layer.get(str(path[0]))
+        nested = isinstance(value, dict) and len(path) > 1
+        return path[1] in layer[str(path[0])] if nested else value is not None
+
+    source = next((name for name, layer in reversed(layers.items()) if sets_it(layer)), "settings")
+    if source == "flag":
+        return "--" + str(path[0]).replace("_", "-")
+    if source == "variable":
+        return "FOREBAY_" + "__".join(map(str, path)).upper()
+    steps = [f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in path]
+    return f"{source}: {''.join(steps).lstrip('.')}"

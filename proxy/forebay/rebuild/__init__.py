@@ -1,0 +1,1 @@
+"""Leases and grace copies: one rebuild per missing key across a fleet."""

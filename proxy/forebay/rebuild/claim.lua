@@ -1,0 +1,21 @@
+-- Decides what a reader of the missing KEYS[1] gets. KEYS[2] is its companion.
+-- ARGV: a token for the new lease, the lease in ms, the grace in ms.
+-- Returns {value}, or {holder, ms left of the lease, grace copy}; holder is "" if Redis is full.
+local value = redis.call('GET', KEYS[1])
+if value then return {value} end
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local holder, ends, expiry, copy =
+  unpack(redis.call('HMGET', KEYS[2], 'holder', 'ends', 'expiry', 'value'))
+-- A key that is missing before its expiry was deleted.
+if copy and (now < tonumber(expiry) or now >= expiry + ARGV[3]) then
+  redis.call('HDEL', KEYS[2], 'expiry', 'value')
+  copy = false
+end
+if holder and holder ~= '' and now < tonumber(ends) then return {holder, ends - now, copy} end
+ends = now + ARGV[2]
+if type(redis.pcall('HSET', KEYS[2], 'holder', ARGV[1], 'ends', ends)) == 'table' then
+  return {'', 0, copy}
+end
+redis.call('PEXPIREAT', KEYS[2], copy and math.max(ends, expiry + ARGV[3]) or ends)
+return {ARGV[1], ends - now, copy}

@@ -1,0 +1,42 @@
+"""The leases that this sidecar's clients hold."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from forebay.coherence.view import View
+from forebay.upstream.request import Recipient
+
+MAX_LOCAL_LEASES = 8192
+
+Subject = tuple[bytes, View]
+
+
+@dataclass(slots=True)
+class Lease:
+    holder: Recipient
+    ends: float
+    token: bytes = b""  # empty while the lease is known only here, and not to the fleet
+    rechecked: bool = False
+
+
+class Leases:
+    def __init__(self) -> None:
+        self._leases: OrderedDict[Subject, Lease] = OrderedDict()
+
+    def grant(self, subject: Subject, holder: Recipient, ends: float) -> Lease:
+        self._leases.pop(subject, None)
+        lease = self._leases[subject] = Lease(holder, ends)
+        if len(self._leases) > MAX_LOCAL_LEASES:
+            self._leases.popitem(last=False)
+        return lease
+
+    def live(self, subject: Subject, now: float) -> Lease | None:
+        lease = self._leases.get(subject)
+        return lease if lease and now < lease.ends and not lease.holder.left else None
+
+    def end(self, subject: Subject) -> None:
+        self._leases.pop(subject, None)
+
+    def sweep(self, now: float) -> None:
+        while self._leases and next(iter(self._leases.values())).ends <= now:
+            self._leases.popitem(last=False)

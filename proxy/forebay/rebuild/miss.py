@@ -1,0 +1,38 @@
+"""A read under a rule that found nothing, and what can become of it."""
+
+from typing import Final
+
+from forebay.cache.rules import Rule
+from forebay.coherence.view import View
+from forebay.upstream.request import Request
+
+# The outcomes, which are also the metric's labels.
+LEASED: Final = "leased"  # nil, and the lease
+RECHECKED: Final = "rechecked"  # nil at once, for the holder's second look
+GRACE_COPY: Final = "grace_copy"
+VALUE: Final = "value"  # the key was set in the meantime
+TIMED_OUT: Final = "timed_out"  # nil after `rebuild_wait`
+UNPROTECTED: Final = "unprotected"  # nil at once: waiting is known to be useless, or not possible
+# Counted beside them:
+WAITED: Final = "waited"
+ABANDONED: Final = "abandoned"  # a lease whose holder left, or ran out of time
+OUTCOMES: Final = (LEASED, RECHECKED, GRACE_COPY, VALUE, TIMED_OUT, UNPROTECTED, WAITED, ABANDONED)
+
+
+class Miss(Request):
+    def __init__(self, frame: bytes, key: bytes, rule: Rule, view: View, nil: bytes) -> None:
+        super().__init__(frame)
+        self.repeatable = True
+        self.key = key
+        self.rule = rule
+        self.view = view
+        self.nil = nil
+        self.waits_until = 0.0
+
+    def is_followed_by_own_write(self) -> bool:
+        """If so, a second look at the key would show the client its own future."""
+        raise NotImplementedError
+
+    def conclude(self, outcome: str, reply: bytes | None) -> None:
+        self.rule.counters.count_rebuild(outcome)
+        self.finish(self.nil if reply is None else reply)

@@ -1,0 +1,97 @@
+"""Takes the reads under a rule that found nothing, and lets one of them rebuild the key."""
+
+from collections import OrderedDict
+from time import monotonic
+
+from forebay.cache.rules import Rule
+from forebay.coherence.coherence import Coherence
+from forebay.coherence.view import View
+from forebay.rebuild import miss as outcomes
+from forebay.rebuild.companions import Companions
+from forebay.rebuild.flight import Flight, Shared
+from forebay.rebuild.leases import Leases, Subject
+from forebay.rebuild.miss import Miss
+from forebay.rebuild.restraint import Restraint
+from forebay.upstream.lane import Lane
+from forebay.upstream.request import NOBODY, Recipient
+from forebay.upstream.waiting import spawn
+
+MAX_FLIGHTS = 1024  # and as many again for hot keys, so that a flood of misses cannot shut them out
+_MAX_COPIES_REMEMBERED = 8192
+
+
+class Rebuilds:
+    def __init__(self, coherence: Coherence, companions: Companions) -> None:
+        self._leases = Leases()
+        self._restraint = Restraint()
+        self._shared = Shared(coherence, companions, self._leases, self._restraint)
+        self.flights: dict[Subject, Flight] = {}
+        self._copied_at: OrderedDict[Subject, float] = OrderedDict()
+
+    def missed(self, read: Miss, repeated: bool, hot: bool) -> None:
+        subject, now = (read.key, read.view), monotonic()
+        if self._restraint.is_never_set(read.key, now):
+            read.conclude(outcomes.UNPROTECTED, None)
+            return
+        flight = self.flights.get(subject)
+        if flight is None:
+            has_holder = self._leases.live(subject, now) is not None
+            has_room = len(self.flights) < MAX_FLIGHTS * (2 if hot else 1)
+            if has_holder and not has_room:
+                read.conclude(outcomes.UNPROTECTED, None)
+                return
+            if not has_holder and read.is_followed_by_own_write():
+                read.conclude(outcomes.LEASED, None)
+                return
+            if not has_room or not (
+                has_holder or repeated or self._restraint.allows_cold_lease(now)
+            ):
+                self._leases.grant(subject, read.recipient, now + read.rule.lease)
+                read.conclude(outcomes.LEASED, None)
+                return
+            flight = self.flights[subject] = Flight(self._shared, read)
+            spawn(self._fly(subject, flight))
+        flight.join(read)
+
+    async def _fly(self, subject: Subject, flight: Flight) -> None:
+        try:
+            await flight.run()
+        finally:
+            del self.flights[subject]
+
+    def written(self, key: bytes, view: View) -> None:
+        """A write through this sidecar is done, and with it the lease in Redis."""
+        subject = (key, view)
+        self._leases.end(subject)
+        self._restraint.unset_keys.pop(key, None)
+        self._copied_at.pop(subject, None)
+        flight = self.flights.get(subject)
+        if flight is not None:
+            flight.notice_change()
+
+    def client_left(self, client: Recipient) -> None:
+        for flight in self.flights.values():
+            if flight.lease is not None and flight.lease.holder is client:
+                flight.notice_change()
+
+    def found(self, key: bytes, rule: Rule, view: View, hot: bool) -> None:
+        """A key that has been read before came back from upstream with a value."""
+        self._restraint.unset_keys.pop(key, None)
+        if hot and rule.grace > 0:
+            self.protect(key, rule, view, False)
+
+    def protect(self, key: bytes, rule: Rule, view: View, changed: bool) -> None:
+        """Gives a hot key a grace copy. Without `changed`, at most once per `max_age`."""
+        subject, now, coherence = (key, view), monotonic(), self._shared.coherence
+        copied_at = self._copied_at.get(subject)
+        if not changed and copied_at is not None and now - copied_at < coherence.max_age:
+            return
+        self._copied_at[subject] = now
+        self._copied_at.move_to_end(subject)
+        if len(self._copied_at) > _MAX_COPIES_REMEMBERED:
+            self._copied_at.popitem(last=False)
+        lane = Lane(coherence.topology, view.profile, NOBODY)
+        self._shared.companions.copy(lane, key, coherence.slot_of(key), rule, None)
+
+    def tick(self, now: float) -> None:
+        self._leases.sweep(now)

@@ -1,0 +1,1 @@
+"""Framing and encoding of the Redis protocol."""

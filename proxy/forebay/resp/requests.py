@@ -1,0 +1,176 @@
+"""Frames a client's commands, accepting and refusing what Redis does.
+
+Every frame that comes out is canonical RESP, so no client can break a link that others share.
+"""
+
+import re
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from forebay.resp.buffer import Buffer, ProtocolError
+from forebay.resp.encoding import pack
+from forebay.resp.inline import split_inline
+
+MAX_LINE_BYTES: Final = 64 * 1024
+MAX_ARGUMENT_BYTES: Final = 512 * 1024 * 1024
+MAX_REQUEST_BYTES: Final = 1024 * 1024 * 1024
+MAX_ARGUMENTS: Final = 2**31 - 1
+
+_CR: Final = 13
+_LF: Final = 10
+_ZERO: Final = 48
+_STAR: Final = 42
+_DOLLAR: Final = 36
+_INCOMPLETE: Final = -1
+_NEGATIVE: Final = -2
+_MALFORMED: Final = -3
+_INTEGER: Final = re.compile(rb"0|-?[1-9][0-9]{0,18}")
+
+
+def parse_integer(text: bytes) -> int | None:
+    """Reads a 64-bit integer as strictly as Redis does."""
+    if _INTEGER.fullmatch(text) is None:
+        return None
+    value = int(text)
+    return value if -(2**63) <= value < 2**63 else None
+
+
+def arguments(frame: bytes) -> list[bytes]:
+    """Splits a frame that RequestReader has accepted."""
+    found: list[bytes] = []
+    size: i64 = len(frame)
+    position: i64 = 1
+    while frame[position] != _CR:
+        position += 1
+    position += 3
+    while position < size:
+        length: i64 = 0
+        while frame[position] != _CR:
+            length = length * 10 + i64(frame[position]) - _ZERO
+            position += 1
+        position += 2
+        found.append(frame[position : position + length])
+        position += length + 3
+    return found
+
+
+@final
+class RequestReader(Buffer):
+    """After `advance()` returns True, the public attributes describe the next command."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.frame = b""
+        self.name = b""
+        self.first = b""  # the first argument after the name, which is usually the key
+        self.count: i64 = 0  # arguments, the name included
+        self._line_end: i64 = 0
+        self._irregular = False  # Redis skips the bytes where CRLF belongs without looking
+
+    def advance(self) -> bool:
+        while True:
+            if self._position < len(self._data) and self._missing == 0:
+                if self._scan():
+                    return True
+            elif not self._refill():
+                return False
+
+    def _scan(self) -> bool:
+        data = self._data
+        size: i64 = len(data)
+        position = self._position
+        left = self._left
+        if left == 0:
+            if data[position] != _STAR:
+                return self._scan_inline()
+            left = self._read_length(data, position, "mbulk")
+            if left == _INCOMPLETE:
+                self._missing = 1
+                return False
+            if left == _MALFORMED or left > MAX_ARGUMENTS:
+                raise ProtocolError("invalid multibulk length")
+            position = self._line_end
+            if left <= 0:
+                self._position = position
+                return False
+            self.count = left
+            self.first = b""
+        while left > 0:
+            length = self._read_length(data, position, "bulk")
+            if length == _INCOMPLETE:
+                return self._wait(position, left, 1)
+            if data[position] != _DOLLAR:
+                raise ProtocolError(f"expected '$', got '{chr(data[position])}'")
+            if length < 0 or length > MAX_ARGUMENT_BYTES:
+                raise ProtocolError("invalid bulk length")
+            start = self._line_end
+            end = start + length
+            if end + 2 > size:
+                return self._wait(position, left, end + 2 - size)
+            if data[end] != _CR or data[end + 1] != _LF:
+                self._irregular = True
+            if left == self.count:
+                self.name = data[start:end]
+            elif left == self.count - 1:
+                self.first = data[start:end]
+            position = end + 2
+            left -= 1
+        self.frame = self._take(position)
+        if self._irregular:
+            self._irregular = False
+            self.frame = pack(arguments(self.frame))
+        return True
+
+    def _wait(self, position: i64, left: i64, missing: i64) -> bool:
+        self._suspend(position, left, missing)
+        if self._head_bytes + missing > MAX_REQUEST_BYTES:
+            raise ProtocolError("request is larger than 1 GiB")
+        return False
+
+    def _read_length(self, data: bytes, start: i64, kind: str) -> i64:
+        """Reads the number after the type byte at `start`, and sets `_line_end`."""
+        last: i64 = len(data) - 1
+        position = start + 1
+        value: i64 = 0
+        while position < last and position - start <= 10:
+            digit = i64(data[position]) - _ZERO
+            if digit < 0 or digit > 9:
+                if digit != _CR - _ZERO or data[position + 1] != _LF or position == start + 1:
+                    break
+                if data[start + 1] == _ZERO and position > start + 2:
+                    break
+                self._line_end = position + 2
+                return value
+            value = value * 10 + digit
+            position += 1
+        return self._read_unusual_length(data, start, kind)
+
+    def _read_unusual_length(self, data: bytes, start: i64, kind: str) -> i64:
+        end: i64 = data.find(b"\r", start)
+        if end < 0 and len(data) - start > MAX_LINE_BYTES:
+            raise ProtocolError(f"too big {kind} count string")
+        if end < 0 or end + 1 == len(data):
+            return _INCOMPLETE
+        self._line_end = end + 2
+        self._irregular = True
+        value = parse_integer(data[start + 1 : end])
+        if value is None:
+            return _MALFORMED
+        return _NEGATIVE if value < 0 else value
+
+    def _scan_inline(self) -> bool:
+        end: i64 = self._data.find(b"\n", self._position)
+        if end < 0:
+            if len(self._data) - self._position > MAX_LINE_BYTES:
+                raise ProtocolError("too big inline request")
+            self._missing = 1
+            return False
+        words = split_inline(self._take(end + 1))
+        if not words:
+            return False
+        self.frame = pack(words)
+        self.name = words[0]
+        self.first = words[1] if len(words) > 1 else b""
+        self.count = len(words)
+        return True

@@ -1,0 +1,1 @@
+"""The client side: sessions, reply order, and the commands answered here."""

@@ -1,0 +1,1 @@
+"""Commands that Forebay answers itself, or that take more than forwarding."""

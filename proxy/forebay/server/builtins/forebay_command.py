@@ -1,0 +1,58 @@
+"""FOREBAY, for whoever has redis-cli at hand."""
+
+from forebay import __version__
+from forebay.cache.rules import Rules
+from forebay.cache.store import Store
+from forebay.commands.slots import NO_SLOT
+from forebay.resp.encoding import array, bulk, command, error, integer, mapping
+from forebay.resp.replies import is_error
+from forebay.server.client import Client
+from forebay.sketches.hotkeys import HotKeyDetector
+
+_HELP = (
+    b"FOREBAY <subcommand>. Subcommands are:",
+    b"STATS",
+    b"    Where reads were answered, and the size of the local cache.",
+    b"HOTKEYS",
+    b"    The hottest keys, each with its reads per second.",
+    b"HELP",
+    b"    Print this help.",
+)
+
+
+class ForebayCommand:
+    def __init__(self, rules: Rules, store: Store, detector: HotKeyDetector) -> None:
+        self._rules = rules
+        self._store = store
+        self._detector = detector
+
+    async def __call__(self, client: Client, words: list[bytes]) -> bytes:
+        match [word.upper() for word in words[1:]]:
+            case [b"HELP"]:
+                return array([b"+%b\r\n" % line for line in _HELP])
+            case [b"STATS"]:
+                return self._stats(client)
+            case [b"HOTKEYS"]:
+                return await self._hot_keys(client)
+        return error(b"ERR unknown subcommand '%b'. Try FOREBAY HELP." % words[1][:128])
+
+    def _stats(self, client: Client) -> bytes:
+        counters = [rule.counters for rule in (self._rules.none, *self._rules.all)]
+        stats = {
+            b"version": bulk(__version__.encode()),
+            b"cache_hits": integer(sum(each.hits for each in counters)),
+            b"cache_misses": integer(sum(each.misses for each in counters)),
+            b"bloom_rejections": integer(sum(each.bloom_rejections for each in counters)),
+            b"cache_entries": integer(self._store.count),
+            b"cache_bytes": integer(self._store.used),
+        }
+        flat = [part for name, value in stats.items() for part in (bulk(name), value)]
+        return mapping(flat, client.lane.profile.protocol)
+
+    async def _hot_keys(self, client: Client) -> bytes:
+        # SCAN reveals every key's name as well, so upstream's verdict on it is the permission.
+        verdict = await client.lane.call(command("SCAN", 0, "COUNT", 1), NO_SLOT)
+        if is_error(verdict):
+            return verdict
+        hottest = self._detector.hottest()
+        return array([array([bulk(hot.key), integer(round(hot.rate))]) for hot in hottest])

@@ -1,0 +1,62 @@
+"""Finds and runs the handler of a built-in command."""
+
+from collections.abc import Awaitable, Callable
+
+from forebay.commands import exceptions
+from forebay.commands.slots import NO_SLOT
+from forebay.commands.spec import WRITES, Spec
+from forebay.resp.encoding import command, own_error
+from forebay.resp.requests import arguments
+from forebay.server import watch
+from forebay.server.builtins import cluster, connection, fan_out, info, pubsub, tracking, wait
+from forebay.server.builtins.clients import ClientCommands
+from forebay.server.client import Client
+
+Handler = Callable[[Client, list[bytes]], Awaitable[bytes]]
+
+_BEFORE_AUTH = (b"auth", b"hello", b"quit", b"reset", *exceptions.HTTP)
+
+
+class BuiltIns:
+    def __init__(self, clients: dict[int, Client], forebay_command: Handler) -> None:
+        self._handlers: dict[bytes, Handler] = {
+            **connection.HANDLERS,
+            **pubsub.HANDLERS,
+            **cluster.HANDLERS,
+            **fan_out.HANDLERS,
+            **ClientCommands(clients).handlers(),
+            **tracking.TrackingCommands(clients).handlers(),
+            **dict.fromkeys(exceptions.REPLICATION, _refuse),
+            **dict.fromkeys(exceptions.HTTP, _hang_up),
+            b"watch": watch.watch,
+            b"unwatch": watch.unwatch,
+            b"wait": wait.wait,
+            b"waitaof": wait.wait,
+            b"info": info.cluster_info,
+            b"forebay": forebay_command,
+        }
+
+    async def run(self, client: Client, spec: Spec, frame: bytes) -> bytes:
+        anonymous = client.topology.needs_password and client.lane.profile.credentials is None
+        if anonymous and spec.name not in _BEFORE_AUTH:
+            verdict = await client.lane.call(command("PING"), NO_SLOT)
+            if verdict.startswith(b"-NOAUTH"):
+                return verdict
+        handler = self._handlers.get(spec.name) or self._handlers.get(spec.name.partition(b"|")[0])
+        if handler is not None:
+            return await handler(client, arguments(frame))
+        reply = await fan_out.on_every_node(client, spec, frame)
+        if spec.effect >= WRITES:
+            client.lane.written_to.update(client.topology.primaries)
+            client.coherence.blind_write_answered()
+        return reply
+
+
+async def _refuse(client: Client, words: list[bytes]) -> bytes:
+    name = client.last_command.decode().replace("|", " ").upper()
+    return own_error(f"{name} cannot go through a proxy; send it to Redis directly")
+
+
+async def _hang_up(client: Client, words: list[bytes]) -> bytes:
+    client.disconnect("it sent an HTTP request to the Redis port")
+    return b""

@@ -1,0 +1,154 @@
+"""A client's state, and the queue that gives it its replies in order."""
+
+import logging
+from asyncio import Transport
+from time import monotonic
+from typing import Final
+
+from mypy_extensions import i64
+
+from forebay.coherence.coherence import Coherence
+from forebay.coherence.tracker import Waiter
+from forebay.server.own_links import OwnLinks
+from forebay.upstream.endpoint import Profile
+from forebay.upstream.lane import Lane
+from forebay.upstream.request import Request
+
+log = logging.getLogger(__name__)
+
+MAX_UNREAD_BYTES: Final = 256 * 1024 * 1024
+_WRITE_AT_BYTES: Final = 256 * 1024
+
+
+class Client(Waiter):
+    def __init__(self, number: int, coherence: Coherence) -> None:
+        super().__init__()
+        topology = coherence.topology
+        self.id = number
+        self.topology = topology
+        self.coherence = coherence
+        self.lane = Lane(topology, topology.profile, self)
+        self.view = coherence.enter(topology.profile)
+        self.own = OwnLinks(self.lane, self.push, self.disconnect)
+        self.transport: Transport | None = None
+        self.name = b""
+        self.library: dict[bytes, bytes] = {}
+        self.redirects_to = 0  # the client that gets this one's invalidations
+        self.connected_at = self.active_at = monotonic()
+        self.last_command = b"NULL"
+        self.blind_writes: i64 = 0  # in flight
+        self.held: list[Request] = []  # reads that wait for a fence
+        self.closing = False  # nothing more is run; it closes once its replies are out
+        self.starved_of_upstream = False
+        self.replies_off = False
+        self.skip_next_reply = False
+        self.muted = False  # for the command at hand
+        self.queue_length: i64 = 0
+        self._head: Request | None = None
+        self._tail: Request | None = None
+        self._out: list[bytes] = []
+        self._out_bytes: i64 = 0
+        self._wakes = topology.context.replies
+
+    def set_profile(self, profile: Profile) -> None:
+        old, self.view = self.view, self.coherence.enter(profile)
+        self.coherence.leave(old)
+        self.lane.set_profile(profile)
+
+    def wake(self) -> None:
+        self._wakes.add(self)
+
+    def expect(self, request: Request) -> None:
+        """Keeps the next place in the order of replies for this request."""
+        request.recipient = self
+        if not self.muted:
+            self._enqueue(request)
+
+    def answer(self, reply: bytes) -> None:
+        if not self.muted:
+            self._append(reply)
+
+    def push(self, frame: bytes) -> None:
+        """Passes on a message or an invalidation, behind the replies that arrived before it."""
+        self.wake()
+        if self.lane.in_flight == 0:
+            self._append(frame)
+            return
+        self.collect_replies()
+        last_ready: Request | None = None
+        request = self._head
+        while request is not None:
+            if request.has_arrived():
+                last_ready = request
+            request = request.next
+        if last_ready is None:
+            self._emit(frame)
+            return
+        message = Request(b"")
+        message.reply = frame
+        message.next, last_ready.next = last_ready.next, message
+        self.queue_length += 1
+        if last_ready is self._tail:
+            self._tail = message
+
+    def collect_replies(self) -> None:
+        request = self._head
+        while request is not None:
+            reply = request.reply
+            if reply is None:
+                return
+            self._head, request.next = request.next, None
+            self.queue_length -= 1
+            self._emit(reply)
+            request = self._head
+        self._tail = None
+
+    def flush(self) -> None:
+        if not self._out:
+            return
+        data = b"".join(self._out)
+        self._out.clear()
+        self._out_bytes = 0
+        transport = self.transport
+        if transport is None or transport.is_closing():
+            return
+        if transport.get_write_buffer_size() > MAX_UNREAD_BYTES:
+            self.topology.context.count_error("slow_client")
+            self.disconnect(f"it left more than {MAX_UNREAD_BYTES >> 20} MiB of replies unread")
+        else:
+            transport.write(data)
+
+    def disconnect(self, cause: str) -> None:
+        transport, self.transport = self.transport, None
+        self.closing = True
+        self.wake()
+        if transport is not None:
+            log.info("closing client %d: %s", self.id, cause)
+            if transport.get_write_buffer_size() == 0 and not transport.is_closing():
+                transport.write(b"".join(self._out))
+                transport.close()
+            else:
+                transport.abort()
+
+    def _append(self, reply: bytes) -> None:
+        if self._head is None:
+            self._emit(reply)
+        else:
+            ready = Request(b"")
+            ready.reply = reply
+            self._enqueue(ready)
+
+    def _enqueue(self, request: Request) -> None:
+        tail = self._tail
+        if tail is None or self._head is None:
+            self._head = request
+        else:
+            tail.next = request
+        self._tail = request
+        self.queue_length += 1
+
+    def _emit(self, reply: bytes) -> None:
+        self._out.append(reply)
+        self._out_bytes += len(reply)
+        if self._out_bytes > _WRITE_AT_BYTES:
+            self.flush()

@@ -1,0 +1,27 @@
+"""What every session is served by."""
+
+from collections.abc import Awaitable, Callable
+from typing import final
+
+from forebay.commands.spec import Spec
+from forebay.server.client import Client
+from forebay.server.forwarding import Forwarder
+from forebay.server.reads import ReadPath
+
+# Runs while its client has nothing else in flight. Returns the reply, or None if it has queued one.
+BuiltIn = Callable[[Client, Spec, bytes], Awaitable[bytes | None]]
+
+
+@final
+class Services:
+    def __init__(
+        self,
+        reads: ReadPath,
+        forwarder: Forwarder,
+        run_built_in: BuiltIn,
+        clients: dict[int, Client],
+    ) -> None:
+        self.reads = reads
+        self.forwarder = forwarder
+        self.run_built_in = run_built_in
+        self.clients = clients

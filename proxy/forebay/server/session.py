@@ -1,0 +1,275 @@
+"""Reads a client's commands and hands each to the part that deals with it.
+
+A command that cannot start yet stays in the reader, and is tried again when the client is woken.
+"""
+
+import logging
+from asyncio import Transport
+from collections.abc import Awaitable
+from time import monotonic
+from typing import Final, cast, final
+
+from forebay.commands.blocking import blocking_time
+from forebay.commands.spec import (
+    ALONE,
+    BUILT_IN,
+    CLUSTER_BUILT_IN,
+    GET,
+    TRANSACTION,
+    Spec,
+)
+from forebay.commands.table import INVALID
+from forebay.resp.buffer import ProtocolError
+from forebay.resp.encoding import error, own_error
+from forebay.resp.requests import RequestReader, arguments
+from forebay.server.client import Client
+from forebay.server.services import Services
+from forebay.server.transaction import Transaction
+from forebay.upstream.link import MAX_SHARED_COMMAND_BYTES, keep_alive
+from forebay.upstream.waiting import spawn
+
+log = logging.getLogger(__name__)
+
+MAX_OPEN_COMMANDS: Final = 8192
+MAX_BYTES_IN_FLIGHT: Final = 4 * 1024 * 1024
+MAX_READ_AHEAD_BYTES: Final = 1024 * 1024
+
+_ALLOWED_WHILE_SUBSCRIBED: Final = (b"subscribe", b"quit", b"reset", b"ping")
+
+
+@final
+class Session(Client):
+    def __init__(self, number: int, services: Services) -> None:
+        super().__init__(number, services.reads.coherence)
+        self._services = services
+        self._reads = services.reads
+        self._reader = RequestReader()
+        self._stalled = False  # the reader's command has not started
+        self._running = False  # a coroutine has the session
+        self._alone = False  # nothing starts until all that is in flight has been answered
+        self._transaction: Transaction | None = None
+        self._input_ended = False
+        self._paused = False
+        self._finished = False
+
+    def connection_made(self, transport: object) -> None:
+        self.transport = cast(Transport, transport)
+        if isinstance(self.transport.get_extra_info("sockname"), tuple):
+            keep_alive(self.transport)
+        self._services.clients[self.id] = self
+
+    def data_received(self, data: bytes) -> None:
+        if not self.closing:
+            self._reader.feed(data)
+            self.run()
+
+    def eof_received(self) -> bool:
+        self._input_ended = True
+        self.run()
+        return True  # what was sent before still runs, and is answered
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.transport = None
+        self._input_ended = True
+        self.run()
+
+    def pause_writing(self) -> None:
+        pass  # clients send a whole pipeline before they read, so only a limit is safe
+
+    def resume_writing(self) -> None:
+        pass
+
+    def run(self) -> None:
+        if self._finished:
+            return
+        if self.held and self.fences_awaited == 0:
+            self._reads.resolve_held(self)
+        self.collect_replies()
+        if self._alone and not self._running and self.lane.in_flight == 0:
+            self._alone = False
+            self.lane.allowance = 0.0
+            self.own.release_if_unneeded()
+        starved = False
+        if not (self.held or self._alone or self.closing):
+            starved = self._start_commands()
+        self.flush()
+        if self._paused or not starved:
+            self._pace_input(starved)
+        if self._input_ended or self.closing:
+            self._wind_down(starved)
+
+    def _start_commands(self) -> bool:
+        """Returns True if it stopped for lack of input."""
+        reader, lane = self._reader, self.lane
+        now = self.active_at = monotonic()
+        try:
+            while not self._alone and not self.closing:
+                if not self._stalled:
+                    if not reader.advance():
+                        return self._ran_dry()
+                    self.muted = self.replies_off or self.skip_next_reply
+                    self.skip_next_reply = False
+                self._stalled = (
+                    lane.in_flight >= MAX_OPEN_COMMANDS
+                    or lane.bytes_in_flight >= MAX_BYTES_IN_FLIGHT
+                    or (self.queue_length >= MAX_OPEN_COMMANDS and self._transaction is None)
+                    or not self._start(now)
+                )
+                if self._stalled:
+                    break
+        except ProtocolError as failure:
+            self.topology.context.count_error("protocol")
+            self.muted = self.replies_off
+            self.answer(error(b"ERR Protocol error: " + str(failure).encode("latin-1")))
+            self.closing = True
+        return False
+
+    def _ran_dry(self) -> bool:
+        transaction = self._transaction
+        if transaction is None or not transaction.owes_replies() or self._reader.buffered():
+            return True
+        return not self._run_alone(self._verify(transaction))
+
+    async def _verify(self, transaction: Transaction) -> bytes | None:
+        if not await transaction.verify():
+            self._transaction = None
+        return None
+
+    def _start(self, now: float) -> bool:
+        reader = self._reader
+        spec = self.topology.table.find(reader.name, reader.first, reader.count)
+        self.last_command = spec.name
+        if self._transaction is not None:
+            return self._start_in_transaction(self._transaction, spec)
+        if not self.topology.known and not self.topology.needs_password:
+            return self._start_without_upstream(spec)
+        if self.lane.listener is not None:
+            if self.lane.profile.protocol == 2 and self.own.subscriptions.any():
+                return self._start_while_subscribed(spec)
+        elif spec.handling == GET and len(reader.frame) <= MAX_SHARED_COMMAND_BYTES:
+            return self._reads.get(self, reader.frame, reader.first, now)
+        handling = spec.handling
+        if handling == BUILT_IN or (handling == CLUSTER_BUILT_IN and self.topology.clustered):
+            return self._start_built_in(spec)
+        if handling == TRANSACTION:
+            return self._start_transaction(spec)
+        if handling == ALONE:
+            seconds = blocking_time(spec.name, arguments(reader.frame))
+            if seconds is not None:
+                return self._start_alone(spec, seconds)
+        # Where a guess at the slot is wrong, the redirect would let later commands pass.
+        guessed_slot = spec.guessed and self.topology.clustered
+        if guessed_slot or len(reader.frame) > MAX_SHARED_COMMAND_BYTES:
+            return self._start_alone(spec, 0.0)
+        self._reads.forward_held(self)
+        return self._services.forwarder.forward(self, spec, reader.frame, reader.first)
+
+    def _is_quiet(self) -> bool:
+        return self.lane.in_flight == 0 and not self.held
+
+    def _start_alone(self, spec: Spec, blocking_seconds: float) -> bool:
+        if not self._is_quiet():
+            return False
+        self._alone = True
+        self.lane.allowance = blocking_seconds
+        self.own.acquire()
+        self.wake()
+        return self._services.forwarder.forward(self, spec, self._reader.frame, self._reader.first)
+
+    def _start_built_in(self, spec: Spec) -> bool:
+        if not self._is_quiet():
+            return False
+        return self._run_alone(self._services.run_built_in(self, spec, self._reader.frame))
+
+    def _start_transaction(self, spec: Spec) -> bool:
+        if spec.name != b"multi":
+            self._reads.forward_held(self)  # Redis has the words for EXEC without MULTI
+            return self._services.forwarder.forward(self, spec, self._reader.frame, b"")
+        if self.held:
+            return False
+        self._transaction = Transaction(self, self._services)
+        return True
+
+    def _start_in_transaction(self, transaction: Transaction, spec: Spec) -> bool:
+        reader = self._reader
+        bad_exec = spec is INVALID and reader.name.lower() == b"exec"
+        if not bad_exec and spec.name not in (b"exec", b"discard", b"reset", b"quit"):
+            transaction.queue(spec, reader.frame, reader.first)
+            return True
+        if not self._is_quiet():
+            return False
+        self._transaction = None
+        return self._run_alone(transaction.end(spec, reader.frame))
+
+    def _start_while_subscribed(self, spec: Spec) -> bool:
+        if spec.name.endswith(b"subscribe") or spec.name in _ALLOWED_WHILE_SUBSCRIBED:
+            return self._start_built_in(spec)
+        if spec is INVALID or spec is self.topology.table.unknown:
+            return self._start_alone(INVALID, 0.0)
+        self.answer(
+            b"-ERR Can't execute '%b': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / "
+            b"RESET are allowed in this context\r\n" % spec.name
+        )
+        return True
+
+    def _start_without_upstream(self, spec: Spec) -> bool:
+        if not self.topology.trouble:
+            self.starved_of_upstream = True  # the first attempt to reach it is still under way
+            return False
+        if spec.name == b"quit":
+            return self._start_built_in(spec)
+        self.topology.context.count_error("upstream")
+        self.answer(own_error(self.topology.trouble))
+        return True
+
+    def _run_alone(self, work: Awaitable[bytes | None]) -> bool:
+        self._alone = self._running = True
+        self.own.hold_pushes()  # they may concern the reply, so they must not pass it
+        spawn(self._await(work))
+        return True
+
+    async def _await(self, work: Awaitable[bytes | None]) -> None:
+        try:
+            reply = await work
+            if reply is not None:
+                self.answer(reply)
+        except Exception:
+            log.exception("a command of client %d failed inside Forebay", self.id)
+            self.disconnect("its replies can no longer be trusted")
+        self._running = False
+        self.own.release_pushes()
+        self.run()
+
+    def _pace_input(self, starved: bool) -> None:
+        # Reading goes on a little during a wait, so that a client that leaves is noticed.
+        pause = not starved and self._reader.buffered() > MAX_READ_AHEAD_BYTES
+        transport = self.transport
+        if pause != self._paused and transport is not None and not transport.is_closing():
+            self._paused = pause
+            if pause:
+                transport.pause_reading()
+            else:
+                transport.resume_reading()
+
+    def _wind_down(self, starved: bool) -> None:
+        if self.lane.allowance and (self._input_ended or self.transport is None):
+            # As in Redis: a blocked client that leaves takes nothing, and runs nothing more.
+            self.closing = self.left = True
+            self.disconnect("it left while blocked")
+            self.own.release()
+        if not starved and not self.closing:
+            return
+        if self._transaction is not None and not self._running:
+            transaction, self._transaction = self._transaction, None
+            self._run_alone(transaction.abandon())
+        if not self.left:
+            self.left = True
+            self._reads.rebuilds.client_left(self)
+        if self._running or self.lane.in_flight or self.held or self.queue_length:
+            return
+        self._finished = True
+        self.own.release()
+        self.coherence.leave(self.view)
+        self._services.clients.pop(self.id, None)
+        if self.transport is not None:
+            self.transport.close()

@@ -1,0 +1,190 @@
+"""The write path: jitter on the way out, and the upkeep of what mirrors the written keys."""
+
+import random
+from typing import final
+
+from mypy_extensions import i64
+
+from forebay.cache.jitter import add_jitter, ttl_place
+from forebay.cache.rules import Rule, Rules
+from forebay.coherence.coherence import Coherence
+from forebay.commands.slots import NO_SLOT, slot_of
+from forebay.commands.spec import WRITES_ANY, WRITES_SILENTLY, Spec
+from forebay.rebuild.companions import Companions, Upkeep
+from forebay.rebuild.rebuilds import Rebuilds
+from forebay.resp.encoding import pack
+from forebay.resp.requests import arguments, parse_integer
+from forebay.server.client import Client
+from forebay.sketches.hotkeys import HotKeyDetector
+from forebay.upstream.lane import Lane
+from forebay.upstream.request import NOBODY
+
+
+@final
+class WritePath:
+    def __init__(
+        self,
+        rules: Rules,
+        coherence: Coherence,
+        detector: HotKeyDetector,
+        companions: Companions,
+        rebuilds: Rebuilds,
+    ) -> None:
+        self.rules = rules
+        self.coherence = coherence
+        self.detector = detector
+        self.companions = companions
+        self.rebuilds = rebuilds
+
+
+@final
+class _RuledKey:
+    def __init__(self, key: bytes, rule: Rule, database: i64) -> None:
+        self.key = key
+        self.rule = rule
+        self.database = database
+        self.was_set = False  # by the last command that wrote it
+        self.wants_copy = False
+
+
+@final
+class Write(Upkeep):
+    """One command or one transaction: `include` each command, then `launch`, send, `follow`."""
+
+    def __init__(self, path: WritePath, client: Client) -> None:
+        super().__init__(b"")
+        self.writes = True
+        self.database = client.lane.profile.database
+        self._path = path
+        self._client = client
+        self._view = client.view
+        self._plain_keys: list[bytes] = []
+        self._ruled: dict[bytes, _RuledKey] | None = None
+        self._blind = False
+        self._silent = False
+        self._result: bytes | None = None
+
+    def include(self, spec: Spec, frame: bytes, first: bytes) -> bytes:
+        """Notes what the command writes, and returns it as it is to be sent."""
+        self._blind = self._blind or spec.effect >= WRITES_ANY
+        self._silent = self._silent or spec.effect == WRITES_SILENTLY
+        rules = self._path.rules
+        if spec.keyed_by_first and not rules.match(first).active:
+            self._plain_keys.append(first)
+            return frame
+        words = arguments(frame)
+        rewritten = False
+        for key in spec.written_keys(words):
+            rule = rules.match(key)
+            if rule.active:
+                rewritten = self._include_ruled(spec.name, words, key, rule)
+            else:
+                self._plain_keys.append(key)
+        return pack(words) if rewritten else frame
+
+    def _include_ruled(self, name: bytes, words: list[bytes], key: bytes, rule: Rule) -> bool:
+        ruled = self._note(key, rule, self.database)
+        follows_set, ruled.was_set = ruled.was_set, name == b"mset"
+        ruled.wants_copy = False
+        place = 0
+        if name in (b"set", b"setex", b"psetex"):
+            place = ttl_place(name, words, False)
+            ruled.was_set = name == b"set" and len(words) == 3
+            rule.counters.sets += 1
+        elif name == b"mset":
+            rule.counters.sets += 1
+        elif name in (b"expire", b"pexpire") and follows_set and len(words) == 3:
+            place = 2
+        elif name == b"move" or (name == b"copy" and len(words) > 4):
+            self._note_destination(name, words, key, rule)
+        if not place:
+            return False
+        ruled.wants_copy = rule.grace > 0 and (
+            rule.grace_for_all or self._path.detector.is_hot(key)
+        )
+        if not add_jitter(words, place, rule, random.random):
+            return False
+        rule.counters.jittered += 1
+        return True
+
+    def _note_destination(self, name: bytes, words: list[bytes], key: bytes, rule: Rule) -> None:
+        place = 4 if words[3 % len(words)].upper() == b"DB" else 5
+        database = parse_integer(words[2 if name == b"move" else min(place, len(words) - 1)])
+        if database is not None and 0 <= database < 2**31:
+            self._note(key, rule, database)
+
+    def _note(self, key: bytes, rule: Rule, database: i64) -> _RuledKey:
+        if self._ruled is None:
+            self._ruled = {}
+        own_database = database == self._client.lane.profile.database
+        name = b"\0" + key if own_database else b"%d %b" % (database, key)
+        ruled = self._ruled.get(name)
+        if ruled is None:
+            ruled = self._ruled[name] = _RuledKey(key, rule, database)
+        return ruled
+
+    def launch(self) -> None:
+        """Just before it is sent."""
+        if self._blind:
+            self._client.blind_writes += 1
+        if self._silent:
+            self._path.coherence.void_everything()
+        if self._ruled is not None:
+            for ruled in self._ruled.values():
+                self._path.coherence.write_sent(ruled.key, ruled.rule)
+
+    def follow(self) -> None:
+        """Just after it is sent: renews or removes the companions of its keys."""
+        if self._ruled is not None:
+            lane = self._client.lane
+            here = lane.profile.database
+            self._tend(lane, [ruled for ruled in self._ruled.values() if ruled.database == here])
+
+    def _tend(self, lane: Lane, keys: list[_RuledKey]) -> None:
+        companions, clustered = self._path.companions, lane.topology.clustered
+        unwanted: list[bytes] = []
+        for ruled in keys:
+            slot = slot_of(ruled.key) if clustered else NO_SLOT
+            if ruled.wants_copy:
+                companions.copy(lane, ruled.key, slot, ruled.rule, self)
+            elif clustered:
+                companions.remove(lane, [ruled.key], slot, self)
+            else:
+                unwanted.append(ruled.key)
+        if unwanted:
+            companions.remove(lane, unwanted, NO_SLOT, self)
+
+    def settle(self, reply: bytes) -> None:
+        coherence, lane = self._path.coherence, self._client.lane
+        self._result = reply
+        for key in self._plain_keys:
+            coherence.void(key)
+        if self._blind:
+            self._client.blind_writes -= 1
+            coherence.blind_write_answered()
+        if self._silent:
+            coherence.void_everything()
+        if self._ruled is not None:
+            self._settle_ruled(self._ruled, lane)
+        self.step_done()
+
+    def _settle_ruled(self, keys: dict[bytes, _RuledKey], lane: Lane) -> None:
+        if self.detoured:
+            self.follow()  # the first round ran before the write did
+        for ruled in keys.values():
+            self._path.coherence.write_answered(ruled.key, ruled.rule)
+            if ruled.database != lane.profile.database:
+                profile = lane.profile.with_database(ruled.database)
+                self._tend(Lane(lane.topology, profile, NOBODY), [ruled])
+
+    def has_arrived(self) -> bool:
+        return self._result is not None
+
+    def step_done(self) -> None:
+        self.steps_open -= 1
+        if self.steps_open or self._result is None:
+            return
+        if self._ruled is not None:
+            for ruled in self._ruled.values():
+                self._path.rebuilds.written(ruled.key, self._view)
+        self.finish(self._result)

@@ -1,0 +1,1 @@
+"""Summaries of many keys in little memory."""

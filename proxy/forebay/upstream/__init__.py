@@ -1,0 +1,1 @@
+"""Links to Redis, and the way a request takes to its node."""

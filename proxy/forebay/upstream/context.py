@@ -1,0 +1,43 @@
+"""What all links share: the loop, its batches, the deadline and the counters."""
+
+from asyncio import AbstractEventLoop
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from forebay.upstream.batch import Batch
+
+ERROR_CAUSES: Final = ("upstream", "protocol", "slow_client")
+LATENCY_BOUNDS: Final = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1.0, 5.0)
+
+
+@final
+class Context:
+    def __init__(self, loop: AbstractEventLoop, timeout: float) -> None:
+        self.loop = loop
+        self.timeout = timeout
+        self.sends = Batch(loop)
+        self.replies = Batch(loop)
+        self.errors: dict[str, int] = {}
+        self.redirects: dict[str, int] = {}
+
+    def count_error(self, cause: str) -> None:
+        self.errors[cause] = self.errors.get(cause, 0) + 1
+
+
+@final
+class Latency:
+    """A histogram in plain integers. The last bucket has no upper bound."""
+
+    def __init__(self) -> None:
+        self.buckets = [0] * (len(LATENCY_BOUNDS) + 1)
+        self.seconds = 0.0
+
+    def observe(self, seconds: float, times: i64) -> None:
+        bucket = 0
+        for bound in LATENCY_BOUNDS:
+            if seconds <= bound:
+                break
+            bucket += 1
+        self.buckets[bucket] += int(times)
+        self.seconds += seconds * float(times)

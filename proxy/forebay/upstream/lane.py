@@ -1,0 +1,259 @@
+"""One client's way upstream, which keeps its commands in order across links and redirects.
+
+The client changes link or route only when all it sent before is answered: `is_clear` says so.
+Requests that a node turned away are sent again one at a time, in the order they came back.
+"""
+
+from collections import deque
+from time import monotonic
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from forebay.resp.encoding import command
+from forebay.resp.replies import ERROR
+from forebay.upstream.endpoint import Profile
+from forebay.upstream.link import Link, Listener
+from forebay.upstream.node import MAX_LINKS, Node
+from forebay.upstream.redirects import (
+    ASK,
+    DEMOTED,
+    LINK_LOST,
+    MOVED,
+    TRYAGAIN,
+    Redirect,
+    find_redirect,
+)
+from forebay.upstream.request import PINNED, Call, Recipient, Request, Sender
+from forebay.upstream.topology import Topology
+
+_ASKING: Final = command(b"ASKING")
+_RETRY_SECONDS: Final = 0.01
+_WOKEN: Final = b"-UNBLOCKED client unblocked via CLIENT UNBLOCK"
+
+
+@final
+class _Detour:
+    def __init__(self, request: Request, redirect: Redirect, deadline: float) -> None:
+        self.request = request
+        self.frame = request.frame
+        self.more_replies = request.more_replies
+        self.redirect = redirect
+        self.deadline = deadline
+        self.attempts = 0
+
+
+@final
+class Lane(Sender):
+    def __init__(self, topology: Topology, profile: Profile, owner: Recipient) -> None:
+        self.topology = topology
+        self.profile = profile
+        self.in_flight: i64 = 0
+        self.bytes_in_flight: i64 = 0
+        self.listener: Listener | None = None  # while set, commands go on links of the lane's own
+        self.own_links: dict[Node, Link] = {}
+        self.own_setup: dict[bytes, bytes] = {}  # state that each of those links is given
+        self.allowance = 0.0
+        self.follows_redirects = True
+        self.subscribing = False  # the command in flight is answered by pushes
+        self.written_to: set[Node] = set()
+        self._owner = owner
+        self._epoch = topology.epoch
+        self._wrote = False
+        self.last_node = topology.home
+        self._link: Link | None = None
+        self._detours: deque[_Detour] = deque()
+        self._detouring = False
+        # Slots with a multi-key command in flight, and whether one of those writes. During a
+        # migration such a command is put off, and nothing that it conflicts with may pass it.
+        self._guarded: dict[int, bool] = {}
+
+    def is_clear(self, slot: i64, writes: bool) -> bool:
+        if self.in_flight == 0:
+            return True
+        if self._epoch != self.topology.epoch or self._detouring:
+            return False
+        if self._guarded:
+            guard_writes = self._guarded.get(slot)
+            return guard_writes is None or not (writes or guard_writes)
+        return True
+
+    def has_written(self) -> bool:
+        """Whether a write may be among the commands in flight."""
+        return self._wrote
+
+    def guard(self, slot: i64, writes: bool) -> None:
+        self._guarded[slot] = writes or self._guarded.get(slot, False)
+
+    def send(self, request: Request) -> None:
+        self.send_to(self.topology.owner(request.slot), request)
+
+    def send_to(self, node: Node, request: Request) -> None:
+        if self.in_flight == 0:
+            self._epoch = self.topology.epoch
+            self._wrote = False
+        self.in_flight += 1
+        self.bytes_in_flight += len(request.frame)
+        if request.writes:
+            self._wrote = True
+        request.sender = self
+        self._transmit(node, request)
+
+    async def call(self, frame: bytes, slot: i64) -> bytes:
+        call = Call(frame)
+        call.slot = slot
+        self.send(call)
+        return await call.result
+
+    async def call_node(self, node: Node, frame: bytes) -> bytes:
+        call = Call(frame)
+        call.slot = PINNED
+        self.send_to(node, call)
+        return await call.result
+
+    def set_profile(self, profile: Profile) -> None:
+        self.profile = profile
+        self._link = None
+
+    def use_own_links(self, listener: Listener) -> None:
+        self.listener = listener
+        self._link = None
+
+    def own_link(self, node: Node) -> Link:
+        link = self.own_links.get(node)
+        if link is None or link.closed:
+            assert self.listener is not None
+            link = self.own_links[node] = node.borrow(self.profile, self.listener)
+            for frame in self.own_setup.values():
+                link.send(Request(frame))
+        link.allowance = self.allowance
+        link.subscribed = link.subscribed or self.subscribing
+        return link
+
+    def use_shared_links(self, clean: bool) -> None:
+        links, self.own_links = self.own_links, {}
+        self.listener = self._link = None
+        for node, link in links.items():
+            link.allowance = 0.0
+            node.give_back(link, clean)
+
+    def _transmit(self, node: Node, request: Request) -> None:
+        link = self._link
+        if link is None or node is not self.last_node or link.closed:
+            self.last_node = node
+            self._link = None
+            if node.down:
+                self._give_up(request, node.down)
+                return
+            if self.listener is None:
+                link = self._link = node.shared_link(self.profile)
+            elif len(node.links) < MAX_LINKS or node in self.own_links:
+                link = self.own_link(node)
+            else:
+                self._give_up(request, f"{node.label} has {MAX_LINKS} links already")
+                return
+        if request.writes:
+            self.written_to.add(node)
+        link.send(request)
+
+    def answered(self, request: Request, reply: bytes) -> None:
+        if len(reply) and reply[0] == ERROR and self._is_redirected(request, reply):
+            return
+        self._arrive(request)
+        request.settle(reply)
+        self._depart(request)
+
+    def failed(self, request: Request, cause: str, was_sent: bool) -> None:
+        # A read is not repeated behind a write, whose effect it would then see too early.
+        repeatable = request.repeatable and not (self._wrote and not request.writes)
+        if was_sent and repeatable and not request.detoured:
+            self._detour(request, Redirect(LINK_LOST, b""))
+        else:
+            ran = was_sent and request.writes
+            self._give_up(request, f"{cause}; the command may have run" if ran else cause)
+
+    def _give_up(self, request: Request, cause: str) -> None:
+        self.topology.context.count_error("upstream")
+        self._arrive(request)
+        request.fail(cause)
+        self._depart(request)
+
+    def _arrive(self, request: Request) -> None:
+        if self._detouring and self._detours[0].request is request:
+            detour = self._detours[0]
+            earlier = request.earlier
+            if earlier and request.more_replies > detour.more_replies:
+                del earlier[0]  # ASKING's
+            request.frame = detour.frame
+
+    def _depart(self, request: Request) -> None:
+        self.in_flight -= 1
+        self.bytes_in_flight -= len(request.frame)
+        if self._detouring and self._detours[0].request is request:
+            self._detours.popleft()
+            self._detouring = len(self._detours) > 0
+            if self._detouring:
+                self.topology.context.loop.call_soon(self._replay)
+        if self.in_flight == 0:
+            if self._guarded:
+                self._guarded.clear()
+            self._owner.wake()
+
+    def _is_redirected(self, request: Request, error: bytes) -> bool:
+        topology = self.topology
+        if error.startswith(b"-CLUSTERDOWN"):
+            topology.stale.set()
+        redirect = find_redirect(request, error)
+        if redirect is None and self.last_node.retired and error.startswith(_WOKEN):
+            redirect = Redirect(DEMOTED, error)
+        if redirect is None or request.slot == PINNED:
+            return False
+        if redirect.kind == MOVED:
+            topology.move_slot(redirect.slot, self._target(redirect, request))
+        elif redirect.kind == DEMOTED:
+            topology.stale.set()
+            if not topology.clustered and not self.last_node.retired:
+                if not self.last_node.was_primary or request.detoured:
+                    return False
+                topology.redial()
+        if not self.follows_redirects or (redirect.kind == TRYAGAIN and not request.patient):
+            return False
+        self._detour(request, redirect)
+        return True
+
+    def _target(self, redirect: Redirect, request: Request) -> Node:
+        return self.topology.node_at(redirect.target(self.topology.owner(request.slot).endpoint))
+
+    def _detour(self, request: Request, redirect: Redirect) -> None:
+        context = self.topology.context
+        context.redirects[redirect.kind] = context.redirects.get(redirect.kind, 0) + 1
+        request.detoured = True
+        if self._detouring and self._detours[0].request is request:
+            detour = self._detours[0]
+            detour.redirect = redirect
+            context.loop.call_later(min(detour.attempts - 1, 5) * _RETRY_SECONDS, self._replay)
+            return
+        self._detours.append(_Detour(request, redirect, monotonic() + context.timeout))
+        if not self._detouring:
+            self._detouring = True
+            context.loop.call_soon(self._replay)
+
+    def _replay(self) -> None:
+        detour = self._detours[0]
+        request, redirect = detour.request, detour.redirect
+        request.frame, request.more_replies = detour.frame, detour.more_replies
+        request.earlier = None
+        detour.attempts += 1
+        if self._owner.left and self.allowance:
+            self._give_up(request, "its client left")
+        elif detour.attempts > 1 and monotonic() > detour.deadline:
+            timeout = self.topology.context.timeout
+            self._give_up(request, f"no node took the command in {timeout:g} s ({redirect.kind})")
+        elif redirect.kind == ASK:
+            request.frame = _ASKING + detour.frame
+            request.more_replies += 1
+            self._transmit(self._target(redirect, request), request)
+        else:
+            if redirect.kind == MOVED:
+                request.slot = redirect.slot
+            self._transmit(self.topology.owner(request.slot), request)

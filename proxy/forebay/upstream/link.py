@@ -1,0 +1,266 @@
+"""One pipelined connection to a node. Replies pair with requests by order alone, so on any doubt
+the link closes and fails what it holds: a reply can never reach the wrong request."""
+
+import os
+import socket
+from asyncio import Transport
+from collections import deque
+from collections.abc import Callable
+from time import monotonic
+from typing import Any, Final, cast, final
+
+from mypy_extensions import i64, mypyc_attr
+
+from forebay.resp.buffer import ProtocolError
+from forebay.resp.replies import ARRAY, ERROR, PUSH, ReplyReader
+from forebay.upstream.batch import Job
+from forebay.upstream.context import Context, Latency
+from forebay.upstream.endpoint import Endpoint, Profile
+from forebay.upstream.request import Call, Request
+
+# No Redis can be set to refuse less. Over its limit it hangs up, so larger commands travel alone.
+MAX_SHARED_COMMAND_BYTES: Final = 1000 * 1000
+_STATUS: Final = 43  # +
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Listener:
+    """Hears what a link receives unasked, and of its end."""
+
+    def pushed(self, link: "Link", frame: bytes) -> None:
+        """Called in wire order with the replies."""
+
+    def lost(self, link: "Link", cause: str) -> None:
+        pass
+
+
+@final
+class Link(Job):
+    def __init__(
+        self,
+        context: Context,
+        endpoint: Endpoint,
+        profile: Profile,
+        latency: Latency,
+        on_close: "Callable[[Link], None]",
+    ) -> None:
+        super().__init__()
+        self.endpoint = endpoint
+        self.profile = profile
+        self.listener: Listener | None = None
+        self.pending: deque[Request] = deque()
+        self.closed = False
+        self.has_answered = False
+        self.refusal = b""  # upstream's error, if it refused the setup
+        self.allowance = 0.0  # seconds of silence that a blocking command adds to the deadline
+        self.active_at = monotonic()
+        self.subscribed = False  # in RESP2, arrays are then messages and not replies
+        self.monitoring = False  # and then so are lines that start with a time
+        self.upstream_id = 0
+        self._context = context
+        self._latency = latency
+        self._on_close = on_close
+        self._setup_left: i64 = len(profile.setup)
+        self._reader = ReplyReader()
+        self._unsent: list[Request] = []
+        self._unwritten_bytes = 0
+        self._transport: Transport | None = None
+        self._connecting = context.loop.create_task(self._connect())
+
+    def send(self, request: Request) -> None:
+        self._unsent.append(request)
+        self._context.sends.add(self)
+
+    async def call(self, frame: bytes) -> bytes:
+        call = Call(frame)
+        self.send(call)
+        return await call.result
+
+    def conclude_oldest(self) -> None:
+        """For a command such as SUBSCRIBE, whose success shows only in pushes."""
+        request = self.pending.popleft()
+        request.sender.answered(request, b"")
+
+    def last_unsent(self) -> Request | None:
+        return self._unsent[-1] if self._unsent else None
+
+    def is_idle(self) -> bool:
+        return not self.pending and not self._unsent
+
+    def run(self) -> None:
+        if self.closed:
+            self._fail_all(f"the link to {self.endpoint.label()} is closed")
+            return
+        transport = self._transport
+        if transport is None or self._setup_left or not self._unsent or transport.is_closing():
+            return
+        now = monotonic()
+        if not self.pending:
+            self.active_at = now
+        frames: list[bytes] = []
+        for request in self._unsent:
+            request.sent_at = now
+            frames.append(request.frame)
+        self.pending.extend(self._unsent)
+        self._unsent.clear()
+        transport.write(b"".join(frames))
+
+    def check_deadline(self, now: float) -> None:
+        """The deadline runs while upstream owes a reply and neither sends nor takes a byte."""
+        if self.is_idle():
+            return
+        if self._transport is not None:
+            unwritten = self._transport.get_write_buffer_size()
+            if unwritten < self._unwritten_bytes:
+                self.active_at = now
+            self._unwritten_bytes = unwritten
+            if not self.pending and not self._setup_left:
+                return
+        timeout = self._context.timeout
+        if now - self.active_at > timeout + (self.allowance if self.pending else 0.0):
+            self.close(f"{self.endpoint.label()} did not answer within {timeout:g} s")
+
+    def close(self, cause: str) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        self._connecting.cancel()
+        if self._transport is not None:
+            self._transport.abort()
+        self._on_close(self)
+        listener, self.listener = self.listener, None
+        if listener is not None:
+            listener.lost(self, cause)
+        self._fail_all(cause)
+
+    def _fail_all(self, cause: str) -> None:
+        unsent, self._unsent = self._unsent, []
+        while self.pending:
+            request = self.pending.popleft()
+            request.sender.failed(request, cause, True)
+        for request in unsent:
+            if self.refusal:
+                request.sender.answered(request, self.refusal)
+            else:
+                request.sender.failed(request, cause, False)
+
+    async def _connect(self) -> None:
+        loop, endpoint = self._context.loop, self.endpoint
+        try:
+            if endpoint.port:
+                await loop.create_connection(
+                    self._protocol, endpoint.host, endpoint.port, ssl=endpoint.tls
+                )
+            else:
+                await loop.create_unix_connection(self._protocol, endpoint.host)
+        except (OSError, ValueError) as error:
+            self.close(f"cannot connect to {endpoint.label()}: {describe(error)}")
+
+    def _protocol(self) -> Any:
+        return self  # a compiled class cannot inherit from asyncio.Protocol
+
+    def connection_made(self, transport: object) -> None:
+        self._transport = cast(Transport, transport)
+        if self.closed:
+            self._transport.abort()
+            return
+        if self.endpoint.port:
+            keep_alive(self._transport)
+        if self._setup_left:
+            self._transport.write(self.profile.key)
+        self._context.sends.add(self)
+
+    def data_received(self, data: bytes) -> None:
+        self.active_at = monotonic()
+        self.has_answered = True
+        self._reader.feed(data)
+        replies = self._context.replies
+        replies.promise_run()
+        try:
+            self._read_replies()
+        except ProtocolError as error:
+            self.close(f"{self.endpoint.label()}: {error}")
+        finally:
+            replies.run()
+
+    def _read_replies(self) -> None:
+        sent_at = 0.0
+        sent_together: i64 = 0
+        while not self.closed:
+            reply = self._reader.next_reply()
+            if reply is None:
+                break
+            if self._reader.saw_nested_push and not self.subscribed:
+                raise ProtocolError("a push came inside a reply")
+            if reply[0] == PUSH or ((self.subscribed or self.monitoring) and self._unasked(reply)):
+                if self.listener is not None:
+                    self.listener.pushed(self, reply)
+            elif self._setup_left:
+                self._check_setup(reply)
+            elif not self.pending:
+                raise ProtocolError("a reply came that nobody asked for")
+            else:
+                request = self.pending.popleft()
+                if request.more_replies and self._keep_as_earlier(request, reply):
+                    continue
+                if request.sent_at != sent_at:
+                    self._observe(sent_at, sent_together)
+                    sent_at, sent_together = request.sent_at, 0
+                sent_together += 1
+                request.sender.answered(request, reply)
+        self._observe(sent_at, sent_together)
+
+    def _unasked(self, frame: bytes) -> bool:
+        if self.monitoring and frame[0] == _STATUS and frame[1:2].isdigit():
+            return True
+        return self.subscribed and frame[0] == ARRAY and self.profile.protocol == 2
+
+    def _keep_as_earlier(self, request: Request, reply: bytes) -> bool:
+        earlier = request.earlier
+        if earlier is None:
+            earlier = request.earlier = []
+        if len(earlier) == request.more_replies:
+            return False
+        earlier.append(reply)
+        self.pending.appendleft(request)
+        return True
+
+    def _observe(self, sent_at: float, requests: i64) -> None:
+        if requests and not self.allowance:
+            self._latency.observe(self.active_at - sent_at, requests)
+
+    def _check_setup(self, reply: bytes) -> None:
+        if reply[0] == ERROR:
+            self.refusal = reply
+            self.close(reply[1:-2].decode(errors="replace"))
+            return
+        self._setup_left -= 1
+        self._context.sends.add(self)
+
+    def eof_received(self) -> None:
+        self.connection_lost(None)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        reason = "closed the connection" if error is None else f"was lost: {describe(error)}"
+        self.close(f"{self.endpoint.label()} {reason}")
+
+    def pause_writing(self) -> None:
+        pass  # sessions limit what they have in flight
+
+    def resume_writing(self) -> None:
+        pass
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, ConnectionError) and error.errno:
+        return os.strerror(error.errno)
+    return str(error)
+
+
+def keep_alive(transport: Transport) -> None:
+    """Has the kernel notice a peer that vanished while nothing was owed, within a minute."""
+    connection = transport.get_extra_info("socket")
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3)):
+        if hasattr(socket, name):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)

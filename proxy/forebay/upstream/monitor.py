@@ -1,0 +1,118 @@
+"""Probes one node: works its circuit breaker, and notices what Redis never announces."""
+
+import asyncio
+import logging
+import re
+from time import monotonic
+
+from forebay.resp.encoding import command
+from forebay.resp.replies import is_error
+from forebay.upstream.link import Link
+from forebay.upstream.node import Node
+from forebay.upstream.request import Call
+from forebay.upstream.topology import Topology
+from forebay.upstream.waiting import wait_for_event
+
+log = logging.getLogger(__name__)
+
+PROBE_SECONDS = 1.0
+RETRY_SECONDS = 0.1
+_OVERDUE_SECONDS = 0.25
+
+_INFO = command("INFO", "replication", "commandstats")
+_NODES = command("CLUSTER", "NODES")
+_ROLE = re.compile(rb"^role:(\w+)", re.MULTILINE)
+_SWAPS = re.compile(rb"^cmdstat_swapdb:calls=(\d+)", re.MULTILINE)
+_MYSELF = re.compile(rb" myself,(\S+) (?:\S+ ){4}\S+(.*)")
+
+
+class Monitor:
+    def __init__(self, topology: Topology, node: Node, close_watch_seconds: float) -> None:
+        self._topology = topology
+        self._node = node
+        self._close_watch_seconds = close_watch_seconds
+        self._link: Link | None = None
+        self._state: tuple[bytes, ...] | None = None
+        self._poked = asyncio.Event()
+        self._probing_since: float | None = None
+        node.on_trouble = self._poked.set
+
+    def suspects(self, now: float) -> bool:
+        overdue = self._probing_since is not None and now - self._probing_since > _OVERDUE_SECONDS
+        return overdue or bool(self._node.down)
+
+    async def run(self) -> None:
+        node = self._node
+        while not node.retired:
+            self._poked.clear()
+            self._probing_since = monotonic()
+            await self._probe()
+            self._probing_since = None
+            closely = monotonic() < node.closely_watched_until
+            pause = self._close_watch_seconds if closely else PROBE_SECONDS
+            await asyncio.sleep(min(pause, RETRY_SECONDS))
+            if not node.down:
+                await wait_for_event(self._poked, pause - RETRY_SECONDS)
+
+    async def _probe(self) -> None:
+        node, topology = self._node, self._topology
+        link = self._link
+        if link is None or link.closed or link.profile is not topology.own_profile:
+            if link is not None:
+                link.close("its credentials changed")
+            link = self._link = node.open_link(topology.own_profile, None)
+        fresh, era, sent_at = not link.has_answered, node.era, monotonic()
+        calls = [Call(frame) for frame in ([_INFO, _NODES] if topology.clustered else [_INFO])]
+        for call in calls:
+            link.send(call)
+        replies = [await call.result for call in calls]
+        failure = calls[-1].failure
+        if node.retired:
+            return
+        if not failure:
+            self._recover()
+            self._compare(replies, sent_at, era)
+        elif fresh or monotonic() - sent_at >= node.context.timeout:
+            self._trip(failure)
+        else:
+            self._poked.set()  # perhaps only this link was closed
+
+    def _trip(self, cause: str) -> None:
+        if not self._node.down:
+            log.warning("upstream node is down: %s", cause)
+        self._node.trip(cause)
+        self._topology.choose_home()
+
+    def _recover(self) -> None:
+        if self._node.down:
+            log.info("upstream node %s is back", self._node.label)
+            self._node.down = ""
+            self._topology.choose_home()
+            self._topology.reconsider()
+
+    def _compare(self, replies: list[bytes], sent_at: float, era: int) -> None:
+        node, topology = self._node, self._topology
+        if replies[0].startswith((b"-NOAUTH", b"-WRONGPASS")):
+            topology.reconsider()
+        if all(is_error(reply) for reply in replies):
+            return
+        role, slots = _found(_ROLE, replies[0]), _found(_MYSELF, replies[-1])
+        state = (role, _found(_SWAPS, replies[0]), slots)
+        known, self._state = self._state, state
+        if known is None:
+            node.was_primary = role != b"slave"
+        elif known != state:
+            node.unsettle()
+            topology.stale.set()
+            if (known[0], role) == (b"master", b"slave") and not topology.clustered:
+                topology.redial()
+            node.was_primary = role != b"slave"
+            return
+        migrating = b"[" in slots
+        if node.era == era and not migrating and not any(map(is_error, replies)):
+            node.settled_at = sent_at
+
+
+def _found(pattern: re.Pattern[bytes], reply: bytes) -> bytes:
+    match = pattern.search(reply)
+    return b"".join(match.groups()) if match else b""

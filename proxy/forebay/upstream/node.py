@@ -1,0 +1,144 @@
+"""One upstream server, and the links to it."""
+
+from collections.abc import Callable
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from forebay.resp.encoding import command
+from forebay.resp.replies import first_error, is_error
+from forebay.upstream.context import Context, Latency
+from forebay.upstream.endpoint import Endpoint, Profile
+from forebay.upstream.link import Link, Listener
+from forebay.upstream.request import Request
+
+LINK_NAME: Final = b"forebay-link"
+MAX_LINKS: Final = 10_000  # Redis's default maxclients
+MAX_SPARE_LINKS: Final = 256
+IDLE_SECONDS: Final = 60.0
+
+_NAME: Final = command(b"CLIENT", b"SETNAME", LINK_NAME)
+
+
+@final
+class Node:
+    def __init__(self, context: Context, endpoint: Endpoint) -> None:
+        self.context = context
+        self.endpoint = endpoint
+        self.label = endpoint.label()
+        self.latency = Latency()
+        self.links: set[Link] = set()
+        self.down = ""  # the circuit breaker: while there is a cause here, requests fail at once
+        self.retired = False
+        self.was_primary = True
+        # Rises with each change that Redis does not announce: role, slots, swapped databases.
+        self.era: i64 = 0
+        # When the last probe was sent that found no such change and no slot on the move.
+        self.settled_at = float("-inf")
+        self.closely_watched_until = 0.0
+        self.on_trouble: Callable[[], None] | None = None
+        self._shared: dict[bytes, Link] = {}
+        self._spare: dict[bytes, list[Link]] = {}
+
+    def shared_link(self, profile: Profile) -> Link:
+        link = self._shared.get(profile.key)
+        if link is None:
+            link = self._shared[profile.key] = self.open_link(profile, None)
+        return link
+
+    def open_link(self, profile: Profile, listener: Listener | None) -> Link:
+        link = Link(self.context, self.endpoint, profile, self.latency, self._forget)
+        link.listener = listener
+        link.send(Request(_NAME))
+        self.links.add(link)
+        return link
+
+    def borrow(self, profile: Profile, listener: Listener) -> Link:
+        spare = self._spare.get(profile.key)
+        if spare:
+            link = spare.pop()
+            link.listener = listener
+            return link
+        link = self.open_link(profile, listener)
+        link.send(_Identify(link))
+        return link
+
+    def give_back(self, link: Link, clean: bool) -> None:
+        """Without `clean`, the link may hold some client's state, and is reset first."""
+        link.listener = None
+        if link.closed:
+            return
+        if not link.is_idle() or link.monitoring:
+            link.close("its client left")
+        elif clean:
+            spare = self._spare.setdefault(link.profile.key, [])
+            spare.append(link)
+            if len(spare) > MAX_SPARE_LINKS:
+                link.close("it is not needed")
+        else:
+            link.send(_Reset(self, link))
+
+    def is_in_use(self) -> bool:
+        return bool(self._shared) or any(link.listener is not None for link in self.links)
+
+    def trip(self, cause: str) -> None:
+        self.down = cause
+        self.settled_at = float("-inf")
+        self.close_links(cause)
+
+    def close_links(self, cause: str) -> None:
+        for link in list(self.links):
+            link.close(cause)
+
+    def unsettle(self) -> None:
+        self.era += 1
+        self.settled_at = float("-inf")
+
+    def tick(self, now: float) -> None:
+        for link in list(self.links):
+            link.check_deadline(now)
+            unused = self.retired or (link.listener is None and now - link.active_at > IDLE_SECONDS)
+            if unused and link.is_idle():
+                link.close(f"{self.label} is no longer in use")
+
+    def _forget(self, link: Link) -> None:
+        self.links.discard(link)
+        key = link.profile.key
+        if self._shared.get(key) is link:
+            del self._shared[key]
+        spare = self._spare.get(key)
+        if spare is not None:
+            if link in spare:
+                spare.remove(link)
+            if not spare:
+                del self._spare[key]
+        if not link.is_idle() and not link.refusal and self.on_trouble is not None:
+            self.on_trouble()
+
+
+@final
+class _Identify(Request):
+    def __init__(self, link: Link) -> None:
+        super().__init__(command(b"CLIENT", b"ID"))
+        self.link = link
+
+    def settle(self, reply: bytes) -> None:
+        if not is_error(reply):
+            self.link.upstream_id = int(reply[1:])
+
+
+@final
+class _Reset(Request):
+    def __init__(self, node: Node, link: Link) -> None:
+        super().__init__(command(b"RESET") + link.profile.key + _NAME)
+        self.more_replies = len(link.profile.setup) + 1
+        self.node = node
+        self.link = link
+
+    def settle(self, reply: bytes) -> None:
+        earlier = self.earlier
+        if earlier is None or first_error(earlier) is not None:
+            self.link.close("it could not be reset")
+        else:
+            self.link.subscribed = False
+            self.node.give_back(self.link, True)

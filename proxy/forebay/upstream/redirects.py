@@ -1,0 +1,58 @@
+"""Reads the errors that mean "this did not run; try again, perhaps elsewhere"."""
+
+import re
+from typing import Final, final
+
+from forebay.upstream.endpoint import Endpoint
+from forebay.upstream.request import Request
+
+MOVED: Final = "moved"
+ASK: Final = "ask"
+TRYAGAIN: Final = "tryagain"
+DEMOTED: Final = "demoted"
+LINK_LOST: Final = "link_lost"
+
+# Whole messages are matched, since a script that did run can return any error that it likes.
+_ELSEWHERE: Final = re.compile(rb"-(MOVED|ASK) (\d{1,5}) (\S*):(\d{1,5})\r\n")
+_SLOT_SPLIT: Final = b"-TRYAGAIN Multiple keys request during rehashing of slot\r\n"
+_READ_ONLY: Final = b"-READONLY You can't write against a read only replica.\r\n"
+_WOKEN_BY_DEMOTION: Final = b"-UNBLOCKED force unblock from blocking operation, instance state"
+
+
+@final
+class Redirect:
+    def __init__(self, kind: str, reply: bytes) -> None:
+        self.kind = kind
+        self.reply = reply
+        self.slot = -1
+        self.host = ""
+        self.port = 0
+
+    def target(self, origin: Endpoint) -> Endpoint:
+        """A node that does not know its own name sends none: it is the one that was dialled."""
+        host = origin.host if self.host in ("", "?") else self.host
+        return Endpoint(host, self.port, origin.tls)
+
+
+def find_redirect(request: Request, error: bytes) -> Redirect | None:
+    """A transaction that was refused shows the reason at one of its commands."""
+    if error.startswith(b"-EXECABORT"):
+        for reply in request.earlier or []:
+            if reply.startswith(b"-"):
+                return _read(reply)
+    return _read(error)
+
+
+def _read(error: bytes) -> Redirect | None:
+    if error == _SLOT_SPLIT:
+        return Redirect(TRYAGAIN, error)
+    if error == _READ_ONLY or error.startswith(_WOKEN_BY_DEMOTION):
+        return Redirect(DEMOTED, error)
+    match = _ELSEWHERE.fullmatch(error)
+    if match is None:
+        return None
+    redirect = Redirect(MOVED if match[1] == b"MOVED" else ASK, error)
+    redirect.slot = int(match[2])
+    redirect.host = match[3].decode(errors="replace").strip("[]")
+    redirect.port = int(match[4])
+    return redirect

@@ -1,0 +1,88 @@
+"""A command on its way, and the two parties that hear of its reply."""
+
+from asyncio import Future, get_running_loop
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from forebay.commands.slots import NO_SLOT
+from forebay.resp.encoding import own_error
+from forebay.upstream.batch import Job
+
+PINNED: Final = -3  # in place of a slot: meant for one node, so never redirected
+
+
+class Recipient(Job):
+    """Whoever passes finished replies on: a client."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.left = False  # it will send nothing more
+
+    def wake(self) -> None:
+        """One of its requests has its reply."""
+
+
+class Sender:
+    """Whoever put a request on a link. This one takes every outcome as final."""
+
+    def answered(self, request: "Request", reply: bytes) -> None:
+        request.settle(reply)
+
+    def failed(self, request: "Request", cause: str, was_sent: bool) -> None:
+        request.fail(cause)
+
+
+NOBODY: Final = Recipient()
+DIRECT: Final = Sender()
+
+
+class Request:
+    def __init__(self, frame: bytes) -> None:
+        self.frame = frame
+        self.slot: i64 = NO_SLOT
+        self.writes = False
+        self.repeatable = False  # running it twice does no harm
+        self.patient = True  # it waits out a slot's migration rather than take TRYAGAIN
+        self.detoured = False  # it ran later than commands that were sent behind it
+        self.more_replies: i64 = 0  # the frame holds this many commands before its last
+        self.earlier: list[bytes] | None = None  # their replies
+        self.sent_at = 0.0
+        self.sender = DIRECT
+        self.recipient = NOBODY
+        self.reply: bytes | None = None
+        self.next: Request | None = None  # in the recipient's queue
+
+    def settle(self, reply: bytes) -> None:
+        """Upstream's last word. Subclasses act on it here."""
+        self.finish(reply)
+
+    def has_arrived(self) -> bool:
+        """Whether upstream has answered, even if the reply is still held back."""
+        return self.reply is not None
+
+    def fail(self, cause: str) -> None:
+        """Upstream could not be reached."""
+        self.settle(own_error(cause))
+
+    def finish(self, reply: bytes) -> None:
+        self.reply = reply
+        self.recipient.wake()
+
+
+@final
+class Call(Request):
+    """A request that a coroutine awaits, off the hot path."""
+
+    def __init__(self, frame: bytes) -> None:
+        super().__init__(frame)
+        self.result: Future[bytes] = get_running_loop().create_future()
+        self.failure = ""
+
+    def fail(self, cause: str) -> None:
+        self.failure = cause
+        super().fail(cause)
+
+    def settle(self, reply: bytes) -> None:
+        if not self.result.done():
+            self.result.set_result(reply)

@@ -1,0 +1,132 @@
+"""Which nodes there are, and which of them owns each slot."""
+
+from asyncio import Event
+from collections.abc import Callable
+from typing import final
+
+from mypy_extensions import i64
+
+from forebay.commands.catalog import build_table
+from forebay.commands.slots import NO_SLOT, SLOT_COUNT
+from forebay.upstream.context import Context
+from forebay.upstream.endpoint import Endpoint, Profile
+from forebay.upstream.node import Node
+
+
+@final
+class Topology:
+    def __init__(self, context: Context, profile: Profile, seed: Endpoint) -> None:
+        self.context = context
+        self.profile = profile  # what a client starts with
+        self.own_profile = profile  # what Forebay's own links use
+        self.table = build_table(None)
+        self.table_current = False
+        self.known = False  # until then, it is not even certain whether upstream is a Cluster
+        self.trouble = ""  # why it is not known
+        self.needs_password = False
+        self.clustered = False
+        self.epoch: i64 = 0  # rises whenever a command might take another route than before
+        self.nodes: dict[str, Node] = {}
+        self.retiring: list[Node] = []
+        self.stale = Event()
+        self.refreshed = Event()  # set when the next refresh to begin has ended
+        self.on_change: list[Callable[[], None]] = []
+        self.home = self.node_at(seed)  # takes the commands that have no key
+        self.primaries = [self.home]
+        self.replicas: list[Endpoint] = []
+        self._owners: list[Node | None] = []
+
+    def owner(self, slot: i64) -> Node:
+        if slot < 0 or not self.clustered:
+            return self.home
+        return self._owners[slot] or self.home
+
+    def slot_owned_by(self, node: Node) -> i64:
+        return self._owners.index(node) if node in self._owners else NO_SLOT
+
+    def node_at(self, endpoint: Endpoint) -> Node:
+        node = self.nodes.get(endpoint.label())
+        if node is None:
+            node = self.nodes[endpoint.label()] = Node(self.context, endpoint)
+        return node
+
+    def set_primary(self, node: Node) -> None:
+        """Upstream is this one server."""
+        if node is self.home and not self.clustered:
+            return
+        for other in list(self.nodes.values()):
+            if other is not node:
+                self.retire(other)
+        self.clustered = False
+        self.home = node
+        self.primaries = [node]
+        self._changed()
+
+    def set_owners(self, owners: list[Node | None]) -> None:
+        if self.clustered and owners == self._owners:
+            return
+        changed: set[Node | None] = set()
+        for old, new in zip(self._owners, owners, strict=False):
+            if old is not new:
+                changed.add(old)
+                changed.add(new)
+        for node in changed:
+            if node is not None:
+                node.unsettle()
+        self._owners = owners
+        self.clustered = True
+        self._list_primaries()
+
+    def _list_primaries(self) -> None:
+        # In the order of their slots, which is the same for every sidecar.
+        owners = dict.fromkeys(self._owners)
+        self.primaries = [node for node in owners if node is not None] or [self.home]
+        self.choose_home()
+        self._changed()
+
+    def move_slot(self, slot: i64, node: Node) -> None:
+        self.stale.set()
+        if self.clustered and 0 <= slot < SLOT_COUNT and self._owners[slot] is not node:
+            self.owner(slot).unsettle()
+            node.unsettle()
+            self._owners[slot] = node
+            self.epoch += 1
+            if node not in self.primaries:
+                self._list_primaries()
+
+    def choose_home(self) -> None:
+        working = [node for node in self.primaries if not node.down] or self.primaries
+        if working[0] is not self.home:
+            self.home = working[0]
+            self.epoch += 1
+
+    def redial(self) -> None:
+        """The one server was demoted, and its name may lead to its successor by now."""
+        old = self.home
+        self.retire(old)
+        self.set_primary(self.node_at(old.endpoint))
+
+    def retire(self, node: Node) -> None:
+        """Its links finish what they hold, and close."""
+        del self.nodes[node.label]
+        node.retired = True
+        node.unsettle()
+        self.retiring.append(node)
+
+    def tick(self, now: float) -> None:
+        self.retiring = [node for node in self.retiring if node.links]
+        for node in [*self.nodes.values(), *self.retiring]:
+            node.tick(now)
+
+    def reconsider(self) -> None:
+        """Upstream may have become another server, with other commands."""
+        self.table_current = False
+        self.stale.set()
+
+    def _changed(self) -> None:
+        self.epoch += 1
+        self.context.loop.call_soon(self.announce)
+
+    def announce(self) -> None:
+        for callback in self.on_change:
+            callback()

@@ -1,0 +1,104 @@
+"""A loopback relay in front of a server, which can hold, delay or cut what passes."""
+
+import socket
+import threading
+import time
+from contextlib import suppress
+
+from support.servers import Closing, free_port
+
+
+class Passage:
+    """One relayed connection."""
+
+    def __init__(self, relay, near, far):
+        self.is_tracking = False
+        self.replies_flow = threading.Event()
+        self.replies_flow.set()
+        self.has_held = False
+        self.delay = 0.0
+        self.closed = False
+        self._relay = relay
+        self._sockets = (near, far)
+        for source, target in ((near, far), (far, near)):
+            source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            pump = threading.Thread(target=self._pump, args=(source, target), daemon=True)
+            pump.start()
+
+    def _pump(self, source, target):
+        is_reply = source is self._sockets[1]
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                if is_reply:
+                    self.has_held = not self.replies_flow.is_set()
+                    self.replies_flow.wait()
+                    if self.delay:
+                        time.sleep(self.delay)
+                elif b"\r\nTRACKING\r\n" in data:
+                    self.is_tracking = True
+                self._relay.flows.wait()
+                target.sendall(data)
+        self.cut()
+        source.close()
+
+    def cut(self):
+        self.closed = True
+        for end in self._sockets:
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+        self.replies_flow.set()
+
+
+class Relay(Closing):
+    """Changing `target` has the effect of pointing a name or a Service at another server."""
+
+    def __init__(self, target, port=None):
+        self.target = target
+        self.port = port or free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.flows = threading.Event()
+        self.flows.set()
+        self._passages = []
+        self._listener = socket.create_server(("127.0.0.1", self.port))
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                try:
+                    far = socket.create_connection(("127.0.0.1", self.target))
+                except OSError:
+                    near.close()
+                else:
+                    self._passages.append(Passage(self, near, far))
+
+    def passages(self, tracking=None):
+        return [
+            passage
+            for passage in self._passages
+            if not passage.closed and tracking in (None, passage.is_tracking)
+        ]
+
+    def hold(self, tracking=None):
+        held = self.passages(tracking)
+        assert held
+        for passage in held:
+            passage.replies_flow.clear()
+
+    def release(self):
+        self.flows.set()
+        for passage in self.passages():
+            passage.delay = 0.0
+            passage.replies_flow.set()
+
+    def cut(self, tracking=None):
+        for passage in self.passages(tracking):
+            passage.cut()
+
+    def close(self):
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self.cut()
+        self.flows.set()

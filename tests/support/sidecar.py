@@ -1,0 +1,108 @@
+"""Runs `forebay serve` as a process, as a user would."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import urllib.request
+from pathlib import Path
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from support import eventually
+from support.servers import Closing, connect
+from support.wire import Wire
+
+FOREBAY = [sys.executable, "-m", "forebay"]
+_NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def clean_environment(**variables):
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("FOREBAY_")}
+    return kept | variables
+
+
+class Sidecar(Closing):
+    def __init__(self, url, config="", *flags, variables=None, program=FOREBAY):
+        self._folder = tempfile.TemporaryDirectory(prefix="forebay-test-")
+        folder = Path(self._folder.name)
+        (folder / "forebay.toml").write_text(config)
+        self._log = folder / "log"
+        self._opened = []
+        arguments = [*program, "serve", "--config", "forebay.toml"]
+        arguments += ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]
+        arguments += ["--upstream", url] if url else []
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*arguments, *flags],
+                cwd=folder,
+                stdout=log,
+                stderr=log,
+                env=clean_environment(**variables or {}),
+            )
+        eventually(self._has_started, 60)
+        port = re.search(r"listening +127.0.0.1:(\d+)", self.log())
+        self.port = int(port[1]) if port else None
+        self.admin = re.search(r"admin +(\S+)", self.log())[1]
+
+    def _has_started(self):
+        assert self.process.poll() is None, self.log()
+        return "FOREBAY STATS" in self.log()
+
+    def log(self):
+        return self._log.read_text()
+
+    def client(self, **options):
+        self._opened.append(connect(self.port, **options))
+        return self._opened[-1]
+
+    def wire(self, protocol=2):
+        self._opened.append(Wire(self.port, protocol))
+        return self._opened[-1]
+
+    def http(self, path):
+        with _NO_PROXY.open(self.admin + path, timeout=30) as response:
+            return response.read().decode()
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        samples = [
+            sample
+            for family in text_string_to_metric_families(self.http("/metrics"))
+            for sample in family.samples
+            if sample.name == f"forebay_{name}"
+        ]
+        assert samples, f"there is no metric {name}"
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+    def hits(self):
+        return self.metric("cache_hits_total")
+
+    def events(self, outcome):
+        return self.metric("rebuild_events_total", outcome=outcome)
+
+    def warm(self, client, *command):
+        """Repeats a read until the local cache answers it."""
+
+        def is_local():
+            before = self.hits()
+            for _ in range(20):
+                client.execute_command(*command)
+            return self.hits() >= before + 20
+
+        eventually(is_local)
+
+    def close(self):
+        """Also checks that nothing went wrong inside, and that no client was left behind."""
+        try:
+            for opened in self._opened:
+                opened.close()
+            if self.process.poll() is None and sys.exc_info()[0] is None:
+                eventually(lambda: self.metric("clients") == 0)
+        finally:
+            self.process.kill()
+            self.process.wait()
+            log = self.log()
+            self._folder.cleanup()
+            assert "Traceback" not in log, log

@@ -1,0 +1,70 @@
+from forebay.cache.admission import admits_again, admits_new
+from forebay.cache.rules import Rule, Rules
+from forebay.cache.store import ENTRY_OVERHEAD, Source, Store
+from forebay.sketches.frequency import FrequencySketch
+
+RULE = Rule(b"", "all")
+RULE.max_staleness = 1.0
+ENTRY_BYTES = ENTRY_OVERHEAD + 1 + 100
+
+
+def filled(keys, room):
+    store, index = Store(room * ENTRY_BYTES), {}
+    for key in keys:
+        fill(store, index, bytes([key]))
+    return store, index
+
+
+def fill(store, index, key):
+    entry = index.get(key) or store.add(key, RULE, index, 0.0)
+    entry.source, entry.deadline = Source(), 10.0
+    store.put(entry, b"v" * 100)
+
+
+def test_the_least_recently_used_entry_makes_room():
+    store, index = filled(b"abc", room=3)
+    store.touch(index[b"a"])
+    fill(store, index, b"d")
+    assert sorted(index) == [b"a", b"c", b"d"]
+    assert (store.used, store.count, store.evictions) == (3 * ENTRY_BYTES, 3, 1)
+
+
+def test_an_entry_ends_with_its_deadline_its_era_and_its_source():
+    _, index = filled(b"abc", room=3)
+    assert [index[b"a"].current(now) for now in (9.9, 10.0)] == [b"v" * 100, None]
+    index[b"b"].source.era += 1
+    index[b"c"].source.lost = True
+    assert [index[key].current(0.0) for key in (b"b", b"c")] == [None, None]
+
+
+def test_unread_entries_give_their_memory_back():
+    store, index = filled(b"abc", room=3)
+    store.sweep(20.0)
+    assert store.count == 3
+    store.sweep(1000.0)
+    assert (store.used, store.count, index) == (0, 0, {})
+
+
+def test_fills_that_do_not_pay_are_put_off_for_longer_until_one_does():
+    store, index = filled(b"a", room=1)
+    entry, skipped = index[b"a"], []
+    for hits in (0, 0, 0, 0, 10):
+        entry.hits = hits
+        store.void(entry)
+        skipped.append(sum(1 for _ in iter(lambda: admits_again(entry), True)))
+        fill(store, index, b"a")
+    assert skipped == [0, 2, 6, 14, 0]
+
+
+def test_a_full_cache_admits_only_keys_as_popular_as_its_victim():
+    store, _ = filled(b"abcdefghij", room=10)
+    sketch = FrequencySketch()
+    sketch.add(b"a", 5)
+    verdicts = [admits_new(store, sketch, b"new", RULE, reads, 0.0) for reads in (1, 2, 5)]
+    assert verdicts == [False, False, True]
+
+
+def test_the_longest_prefix_wins_and_no_rule_covers_forebays_own_keys():
+    rules = Rules([Rule(prefix.encode(), prefix) for prefix in ("", "a:", "a:b:", "c:")])
+    keys = (b"", b"a", b"a:x", b"a:b:x", b"c:", b"forebay:rebuild:a:x")
+    assert [rules.match(key).label for key in keys] == ["", "", "a:", "a:b:", "c:", "(none)"]
