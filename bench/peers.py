@@ -141,7 +141,7 @@ def compare(workload, standalone, cluster, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--requests", type=int, default=1_000_000)
+    parser.add_argument("--requests", type=int, default=2_000_000)
     parser.add_argument("--only", default="", help="run the workloads whose names contain this")
     options = parser.parse_args()
     if missing := [tool for tool in ("redis-benchmark", "nutcracker") if not shutil.which(tool)]:

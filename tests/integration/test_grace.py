@@ -37,7 +37,7 @@ def test_a_key_that_turns_hot_after_it_was_set_gets_a_copy(upstream, start, cach
     client = start(upstream, RULE + cache).client()
     upstream.direct("p:k").set("p:k", "prewarmed", ex=600)
     assert companions(upstream) == []
-    for _ in range(20):
+    for _ in range(50):
         client.get("p:k")
     (companion,) = eventually(lambda: companions(upstream))
     assert companion.endswith(b"p:k")

@@ -38,6 +38,7 @@ class Entry:
         self.index = index
         self.reply: bytes | None = None
         self.absent = False
+        self.expires_soon = False
         self.source = _NO_SOURCE
         self.era: i64 = 0
         self.deadline = 0.0

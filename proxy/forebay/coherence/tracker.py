@@ -23,6 +23,7 @@ from forebay.upstream.request import Recipient, Request
 MAX_OPEN_FILLS: Final = 1024
 PATIENCE_SECONDS: Final = 0.2  # after this, reads that wait for a fence are forwarded instead
 _AGE_SPREAD: Final = 0.1
+_SOON_MS: Final = 60_000
 
 _PING: Final = command(b"PING")
 
@@ -225,6 +226,7 @@ class _Fill(Request):
             lifetime = min(lifetime, (ttl - 1) / 1000)  # Redis announces expiry late
         entry.deadline = self.sent_at + lifetime
         entry.absent = absent
+        entry.expires_soon = 0 <= ttl < _SOON_MS
         entry.source = tracker
         entry.era = tracker.era
         tracker.store.put(entry, value)

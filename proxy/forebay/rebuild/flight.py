@@ -20,8 +20,10 @@ from forebay.resp.encoding import bulk, command, decode
 from forebay.resp.replies import first_error, is_error
 from forebay.upstream.lane import Lane
 from forebay.upstream.request import NOBODY, Call
+from forebay.upstream.waiting import wait_for_event
 
 POLL_SECONDS = 0.05  # only where the key cannot be watched
+_UNWATCHED_SECONDS = 0.005
 
 
 @dataclass
@@ -51,6 +53,12 @@ class Flight:
     def join(self, reader: Miss) -> None:
         self._readers.append(reader)
         self._stirred.set()
+
+    def notice_write(self) -> None:
+        """A write through this sidecar has ended the lease in Redis."""
+        if self.lease is not None:
+            self.lease.token = b""
+        self.notice_change()
 
     def notice_change(self) -> None:
         self._stirred.set()
@@ -175,6 +183,9 @@ class Flight:
 
     async def _await_change(self) -> None:
         """Has Redis announce the next write of the key or its companion, and waits for that."""
+        # Most leases end within moments by a write through here, which needs no watch.
+        if not self._readers and await wait_for_event(self._stirred, _UNWATCHED_SECONDS):
+            return
         pause = self._lease_ends - monotonic()
         seen = await self._watch()
         if seen is None:
@@ -185,9 +196,7 @@ class Flight:
             if lease is not None and self._shared.leases.live(self._subject, monotonic()) is lease:
                 self._shared.leases.end(self._subject)
             return
-        timer = asyncio.get_running_loop().call_later(max(pause, 0) + 0.001, self._stirred.set)
-        await self._stirred.wait()
-        timer.cancel()
+        await wait_for_event(self._stirred, max(pause, 0) + 0.001)
 
     async def _watch(self) -> tuple[bool, bytes] | None:
         """Whether the key exists and who holds the lease, or None if they cannot be tracked."""

@@ -67,7 +67,7 @@ class Rebuilds:
         self._copied_at.pop(subject, None)
         flight = self.flights.get(subject)
         if flight is not None:
-            flight.notice_change()
+            flight.notice_write()
 
     def client_left(self, client: Recipient) -> None:
         for flight in self.flights.values():

@@ -4,8 +4,8 @@ from collections import OrderedDict
 
 from forebay.cache.rules import Rule
 
-COLD_LEASE_BURST = 256
-COLD_LEASES_PER_SECOND = 32
+COLD_LEASE_BURST = 128
+COLD_LEASES_PER_SECOND = 16
 MAX_UNSET_KEYS = 8192
 UNSET_SECONDS = 60.0
 RULE_PAUSE_SECONDS = 30.0

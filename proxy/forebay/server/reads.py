@@ -23,6 +23,8 @@ from forebay.sketches.hotkeys import HOT_READS, HotKeyDetector
 from forebay.upstream.request import Request
 
 _HITS_PER_RECORD: Final = HOT_READS - 2  # two reads came before the first hit under a rule
+# A copy costs six commands, so a key that is far from expiry has to be more than barely hot.
+_HITS_FOR_EARLY_COPY: Final = 5 * _HITS_PER_RECORD
 
 
 @final
@@ -154,7 +156,8 @@ class ReadPath:
         self.store.touch(entry)
         if entry.hits % _HITS_PER_RECORD == 0:
             self.detector.record(entry.key, _HITS_PER_RECORD, now)
-            if entry.hits == _HITS_PER_RECORD and rule.grace > 0:
+            copy_at = _HITS_PER_RECORD if entry.expires_soon else _HITS_FOR_EARLY_COPY
+            if entry.hits == copy_at and rule.grace > 0:
                 self.rebuilds.protect(entry.key, rule, client.view, True)
 
 

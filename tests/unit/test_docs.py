@@ -1,0 +1,31 @@
+"""The reference pages are checked against the code."""
+
+import re
+from pathlib import Path
+
+from forebay.config.settings import CacheSettings, RuleSettings, Settings
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_every_setting_is_documented_with_its_default():
+    page = (ROOT / "docs" / "configuration.md").read_text()
+    for model in (Settings, CacheSettings, RuleSettings):
+        for name, field in model.model_fields.items():
+            if name not in ("cache", "rule"):
+                default = f' `"{field.default}"`' if isinstance(field.default, str) else ""
+                assert f"| `{name}` |{default}" in page
+
+
+def test_every_metric_is_documented(standalone, start):
+    names = re.findall(
+        r"^# TYPE forebay_(?!process_)(\w+)", start(standalone).http("/metrics"), re.M
+    )
+    page = (ROOT / "docs" / "metrics.md").read_text()
+    assert sorted(names) == sorted(re.findall(r"^\| `(\w+)` \| (?:counter|gauge|hist)", page, re.M))
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
