@@ -13,7 +13,7 @@ run: $(READY)
 
 test: test-compiled test-interpreted
 
-test-compiled: $(READY) .venv/dev
+test-compiled: $(READY) .venv/dev $(if $(shell command -v npm),tests/clients/node_modules)
 	EXPECT_FORM=compiled $(PYTEST)
 
 test-interpreted: $(READY) .venv/dev
@@ -29,7 +29,7 @@ bench: $(READY) .venv/dev
 	$(BIN)/python -m bench.peers
 
 clean:
-	rm -rf .venv build dist proxy/*.egg-info
+	rm -rf .venv tests/clients/node_modules build dist proxy/*.egg-info
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -42,7 +42,11 @@ $(BIN)/pip:
 	touch $@
 
 .venv/dev: pyproject.toml constraints.txt | .venv/built
-	$(PIP) build import-linter mypy pytest pytest-timeout pytest-xdist redis ruff
+	$(PIP) build celery django import-linter mypy pytest pytest-timeout pytest-xdist redis rq ruff
+	touch $@
+
+tests/clients/node_modules: tests/clients/package.json
+	cd tests/clients && npm install --silent --no-audit --no-fund
 	touch $@
 
 .venv/embedded: constraints.txt | .venv/built

@@ -105,3 +105,14 @@ def test_another_database_is_not_filtered(standalone, start):
     sidecar = start(standalone, RULE)
     wait_for_filter(sidecar)
     assert sidecar.client(db=2).get("p[1]:k") == b"1"
+
+
+def test_the_filter_is_back_right_after_a_script_and_not_at_the_next_heartbeat(standalone, start):
+    sidecar = start(standalone, RULE.replace("300ms", "1h"))
+    wait_for_filter(sidecar)
+    wire, before = sidecar.wire(), standalone.calls("get")
+    for _ in range(20):
+        wire.call("EVAL return 0")
+        for _ in range(200):
+            wire.call(["GET", absent_key()])
+    assert standalone.calls("get") - before < 2000

@@ -151,3 +151,48 @@ def test_a_sidecars_clients_read_its_writes_before_redis_announces_them(standalo
         assert writer.pipeline(*commands, "GET p:k")[-1] == (bulk(expected) if expected else NIL)
         assert reader.get("p:k") == expected
         relay.release()
+
+
+@pytest.mark.parametrize(("write", "copy"), [("SET p:k new KEEPTTL", b"new"), ("DEL p:k", None)])
+def test_a_direct_write_of_a_hot_key_corrects_its_copy_with_no_read(upstream, start, write, copy):
+    sidecar = start(upstream, RULE)
+    client, direct = sidecar.client(), upstream.direct("p:k")
+    client.set("p:k", "old", ex=50)
+    sidecar.warm(client, "GET", "p:k")
+    (companion,) = eventually(lambda: companions(upstream))
+    upstream.owner("p:k").run(*write.split())
+    eventually(lambda: direct.hget(companion, "value") == copy)
+
+
+def test_a_nil_that_is_due_is_not_replaced_by_the_clients_next_write(upstream, start):
+    wire = start(upstream, RULE + PATIENT).wire()
+    for number in range(50):
+        assert wire.call(f"GET p:a{number}") == NIL
+        assert wire.pipeline(f"GET p:a{number}", f"SET p:a{number} mine") == [NIL, OK]
+        assert wire.pipeline(f"GET p:b{number}", "MULTI", f"SET p:b{number} 1", "EXEC")[0] == NIL
+
+
+def test_paused_writes_hold_up_neither_a_miss_nor_other_reads(standalone, start):
+    sidecar = start(standalone, RULE, variables={"FOREBAY_TIMEOUT": "1m"})
+    reader, other = sidecar.wire(3), sidecar.wire(3)
+    standalone.server.run("CLIENT", "PAUSE", 60_000, "WRITE")
+    try:
+        assert reader.call("GET p:k") == other.call("GET k") == b"_\r\n"
+    finally:
+        standalone.server.run("CLIENT", "UNPAUSE")
+
+
+def test_a_lease_outlives_its_holders_stay_in_a_database(standalone, start):
+    sidecar = start(standalone, RULE)
+    visitor, resident = sidecar.wire(), sidecar.wire()
+    assert visitor.pipeline("SELECT 1", "GET p:k", "SELECT 0") == [OK, NIL, OK]
+
+    def trackers():
+        return [each for each in standalone.server.client.client_list() if "t" in each["flags"]]
+
+    (tracker,) = eventually(trackers)
+    assert resident.call("SELECT 1") == OK
+    visitor.close()
+    eventually(lambda: sidecar.metric("rebuilds_open") == 0)
+    standalone.server.client.client_kill_filter(_id=tracker["id"])
+    assert resident.pipeline("BLPOP none 0.3", "SELECT 0")[1] == OK

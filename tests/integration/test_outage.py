@@ -90,3 +90,13 @@ def test_a_late_reply_reaches_nobody_after_its_deadline(standalone, start, keep)
     relay.release()
     eventually(lambda: (reply := second.call("GET b")) == bulk(2) or b"forebay" not in reply)
     assert second.call("GET b") == bulk(2)
+
+
+def test_a_script_that_returns_a_redirect_is_not_run_again(upstream, start):
+    wire = start(upstream).wire()
+    here = f"127.0.0.1:{upstream.owner('n').port}"
+    script = "redis.call('INCR', KEYS[1]) return redis.error_reply(ARGV[1])"
+    errors = [f"MOVED 1 {here}", f"MOVED 99999 {here}", f"MOVED 3432 {here}", f"ASK 3432 {here}"]
+    for error in [*errors, "TRYAGAIN Multiple keys request during rehashing of slot"]:
+        assert wire.call(["EVAL", script, 1, "n", error]) == f"-{error}\r\n".encode()
+    assert wire.call("GET n") == bulk(5)

@@ -125,3 +125,23 @@ def test_a_unix_socket_serves_too(standalone, start, tmp_path_factory, protocol)
         assert client.set("k", 1)
         sidecar.warm(client, "GET", "k")
         assert client.client_info()["addr"] == f"{path}:0"
+
+
+def test_a_client_that_stops_sending_still_gets_what_need_not_block(upstream, start):
+    wire = start(upstream).wire()
+    wire.send("RPUSH q a", "BLPOP q 0", "SET k 1", "BLPOP q 0", "SET k 2")
+    wire.socket.shutdown(socket.SHUT_WR)
+    assert wire.read_to_end() == b":1\r\n*2\r\n" + bulk("q") + bulk("a") + OK
+    assert upstream.direct("k").get("k") == b"1"
+
+
+def test_hits_wait_for_a_client_that_reads_and_one_that_does_not_is_closed(standalone, start):
+    sidecar = start(standalone)
+    client, wire, value = sidecar.client(), sidecar.wire(), b"x" * 2**20
+    client.set("k", value)
+    sidecar.warm(client, "GET", "k")
+    wire.send(*["GET k"] * 400)
+    assert all(wire.read() == bulk(value) for _ in range(400))
+    wire.send(*["GET k"] * 400)
+    eventually(lambda: sidecar.metric("cache_errors_total", cause="slow_client") == 1)
+    assert client.get("k") == value

@@ -74,6 +74,13 @@ class Server(Closing):
         self.process.kill()
         self.process.wait()
 
+    def move_to_another_port(self):
+        self.port = free_port()
+        self.client = connect(self.port, protocol=2)
+        if "--cluster-port" in self._options:
+            self._options += ["--cluster-port", str(free_port())]
+        self.start()
+
     def freeze(self):
         self.process.send_signal(signal.SIGSTOP)
 
@@ -95,7 +102,9 @@ class Server(Closing):
             self.client.connection_pool.release(connection)
 
     def is_primary(self):
-        return self.process.poll() is None and self.run("ROLE")[0] == b"master"
+        with suppress(redis.ConnectionError):  # Sentinel disconnects everyone as it promotes
+            return self.process.poll() is None and self.run("ROLE")[0] == b"master"
+        return False
 
     def is_synchronized(self):
         return self.client.info("replication").get("master_link_status") == "up"

@@ -101,9 +101,9 @@ def _describe(rule: RuleSettings) -> str:
     if rule.mode == "off":
         return f"exempt     {prefix}"
     parts = [
-        f"at most {rule.max_staleness:g}s stale",
-        f"jitter {rule.jitter}",
-        f"grace {rule.grace:g}s for {rule.grace_for} keys",
+        f"at most {rule.max_staleness:g}s stale" if rule.max_staleness else "never stale",
+        f"jitter {rule.jitter}" if any(rule.jitter) else "no jitter",
+        f"grace {rule.grace:g}s for {rule.grace_for} keys" if rule.grace else "no grace copies",
     ]
     if rule.bloom:
         parts.append(

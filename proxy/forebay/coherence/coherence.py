@@ -1,5 +1,6 @@
 """Owns the views and their trackers, and hears of every write that passes through."""
 
+from collections.abc import Callable
 from time import monotonic
 from typing import Final, final
 
@@ -39,6 +40,7 @@ class Coherence:
         self.writing: dict[bytes, int] = {}
         # When a write with unknown keys was last answered. Local answers need a later fence.
         self.blind_write_at = float("-inf")
+        self.on_announcement: list[Callable[[bytes, View], None]] = []
         self.fences = 0
         self.invalidations = 0
         self._heartbeat = heartbeat
@@ -47,7 +49,7 @@ class Coherence:
     def enter(self, profile: Profile) -> View:
         view = self._views.get(profile.scope)
         if view is None:
-            view = self._views[profile.scope] = View(profile)
+            view = self._views[profile.scope] = View(profile, self.on_announcement)
         view.clients += 1
         return view
 

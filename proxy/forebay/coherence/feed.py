@@ -14,7 +14,7 @@ from forebay.sketches.bloom import BloomFilter, bits_needed
 from forebay.upstream.link import Link
 from forebay.upstream.node import Node
 from forebay.upstream.topology import Topology
-from forebay.upstream.waiting import spawn
+from forebay.upstream.waiting import spawn, wait_for_event
 
 log = logging.getLogger(__name__)
 
@@ -94,10 +94,12 @@ class _Feed:
             # Redis broadcasts after the replies of a turn, so only a second PING proves that the
             # writes before the first have been announced.
             sent_at = monotonic()
+            self._mirror.fence_wanted.clear()
             for _ in range(2):
                 decode(await link.call(command("PING")))
             self._mirror.fenced_at = sent_at
-            await asyncio.sleep(min(max(self._rule.max_staleness / 3, 0.005), 1))
+            pause = min(max(self._rule.max_staleness / 3, 0.005), 1)
+            await wait_for_event(self._mirror.fence_wanted, pause)
 
     async def _keep_filled(self) -> None:
         mirror, due = self._mirror, inf

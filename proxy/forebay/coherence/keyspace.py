@@ -1,5 +1,6 @@
 """The keyspace filters: for each rule with `bloom`, and each node, which keys exist there."""
 
+from asyncio import Event
 from typing import final
 
 from mypy_extensions import i64
@@ -27,15 +28,19 @@ class Mirror(Listener):
         self.building: BloomFilter | None = None
         self.era: i64 = -1  # the node's, from before the scan began
         self.fenced_at = float("-inf")
+        self.fence_wanted = Event()
 
     def is_complete(self) -> bool:
         return self.filter is not None and self.era == self.node.era
 
-    def says_absent(self, key: bytes, floor: float) -> bool:
+    def says_absent(self, key: bytes, floor: float, blind_write_at: float) -> bool:
         complete = self.filter
         if complete is None or self.era != self.node.era:
             return False
         if self.fenced_at <= floor or self.node.settled_at <= floor:
+            return False
+        if self.fenced_at <= blind_write_at:
+            self.fence_wanted.set()
             return False
         return not complete.may_hold(key)
 
@@ -68,12 +73,15 @@ class KeyspaceFilters:
         self._topology = topology
         self._recent = RecentKeys()
 
-    def rejects(self, rule: Rule, key: bytes, scope: bytes, now: float, floor: float) -> bool:
+    def rejects(
+        self, rule: Rule, key: bytes, scope: bytes, now: float, blind_write_at: float
+    ) -> bool:
         """A key that is asked for again is let through, so that its readers share one lease."""
         mirror = self._mirror(rule, key)
         if mirror is None or scope != self._topology.own_profile.scope:
             return False
-        return mirror.says_absent(key, floor) and not self._recent.repeats(key, now, rule.lease)
+        absent = mirror.says_absent(key, now - rule.max_staleness, blind_write_at)
+        return absent and not self._recent.repeats(key, now, rule.lease)
 
     def add(self, rule: Rule, key: bytes) -> None:
         mirror = self._mirror(rule, key)

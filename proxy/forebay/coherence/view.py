@@ -21,8 +21,11 @@ _RETRY_AFTER_REFUSAL: Final = 30.0
 
 @final
 class View(Changes):
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, listeners: "list[Callable[[bytes, View], None]]") -> None:
         self.profile = profile.with_protocol(3)
+        # Leases and copies are writes, and must not hold up clients' reads when writes are paused.
+        self.upkeep_profile = self.profile.apart()
+        self.listeners = listeners
         self.entries: dict[bytes, Entry] = {}
         self.trackers: dict[Node, Tracker] = {}
         self.watchers: dict[bytes, Callable[[], None]] = {}  # called when that key is announced
@@ -30,10 +33,11 @@ class View(Changes):
         self.refused_until = 0.0
 
     def announced(self, key: bytes) -> None:
-        if self.watchers:
-            watcher = self.watchers.get(key)
-            if watcher is not None:
-                watcher()
+        for listener in self.listeners:
+            listener(key, self)
+        watcher = self.watchers.get(key)
+        if watcher is not None:
+            watcher()
 
     def drop(self, tracker: Tracker, now: float) -> None:
         del self.trackers[tracker.node]

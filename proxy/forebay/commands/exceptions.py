@@ -22,9 +22,10 @@ def _arities(listing: str) -> dict[bytes, int]:
     return {name.encode(): int(arity) for name, _, arity in pairs}
 
 
-REPLICATION = _arities(
+# Replication, and state that has no meaning across links.
+REFUSED = _arities(
     """sync/1 psync/-3 replconf/-1 replicaof/3 slaveof/3 failover/-1 script|debug/3
-    client|import-source/3"""
+    client|import-source/3 himport/-2"""
 )
 # Redis takes these for a web page posting to its port, and hangs up.
 HTTP = _arities("post/-1 host:/-1")
@@ -34,7 +35,7 @@ _HANDLING = {
     GET: _arities("get/2"),
     TRANSACTION: _arities("multi/1 exec/1 discard/1"),
     FORWARD: _arities("ping/-1 echo/2 msetnx/-3 msetex/-4 publish/3 spublish/3"),
-    BUILT_IN: REPLICATION
+    BUILT_IN: REFUSED
     | _ALWAYS_KNOWN
     | _arities(
         """hello/-1 auth/-2 select/2 quit/-1 reset/1 watch/-2 unwatch/1 wait/3 waitaof/4 monitor/1
@@ -61,6 +62,7 @@ _HANDLING = {
 
 _MERGES = {
     b"agg_sum": b"del unlink exists touch dbsize pubsub|numpat",
+    b"agg_max": b"acl|deluser",
     b"agg_logical_and": b"script|exists",
     b"one_succeeded": b"script|kill function|kill",
     b"concatenate": b"keys slowlog|get",
@@ -106,11 +108,14 @@ def _has_described_subcommands(specs: dict[bytes, Spec], parent: bytes) -> bool:
 
 
 def _correct(name: bytes, spec: Spec) -> None:
-    if name.partition(b"|")[0] == b"cluster":
+    parent = name.partition(b"|")[0]
+    if parent == b"cluster":
         spec.handling = CLUSTER_BUILT_IN
+    elif parent in REFUSED:
+        spec.handling = BUILT_IN
     elif name in (*_SCRIPTS, b"debug", b"flushall", b"flushdb"):
         spec.effect = WRITES_ANY
-    elif name == b"swapdb":
+    elif name in (b"swapdb", b"acl|setuser", b"acl|deluser", b"acl|load"):
         spec.effect = WRITES_SILENTLY
     elif name == b"sort":
         spec.ranges = [KeyRange(1, written=False), after_keyword(b"STORE", -2)]

@@ -19,7 +19,7 @@ NO_EFFECT: Final = 0
 READS: Final = 1
 WRITES: Final = 2  # its declared keys
 WRITES_ANY: Final = 3  # perhaps keys that it does not declare
-WRITES_SILENTLY: Final = 4  # and Redis announces none of it
+WRITES_SILENTLY: Final = 4  # or changes who may read what, and Redis announces none of it
 
 
 @final
@@ -34,6 +34,7 @@ class Spec:
         self.guessed = False  # nothing is known, so any argument may be a key
         self.split_step: i64 = 0  # above 0: it can be split by slot, with this many words a key
         self.merge = b""  # how replies from several nodes combine: Redis's response_policy
+        self.runs_script = name.startswith((b"eval", b"fcall"))
         self.allowed_in_multi = True
         self.subcommands: dict[bytes, Spec] | None = None
 

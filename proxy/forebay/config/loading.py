@@ -1,5 +1,7 @@
 """Reads the settings: flags win over variables, which win over the file."""
 
+import logging
+import os
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,6 +12,8 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import EnvSettingsSource, SettingsError
 
 from forebay.config.settings import CacheSettings, RuleSettings, Settings
+
+log = logging.getLogger(__name__)
 
 Layer = dict[str, Any]
 
@@ -23,8 +27,11 @@ class ConfigError(Exception):
 def load_settings(file: Path | None, flags: Layer) -> Settings:
     try:
         variables = EnvSettingsSource(Settings)()
-    except SettingsError as error:
-        raise ConfigError(f"a FOREBAY_ variable is not valid JSON: {error}") from None
+    except SettingsError:
+        raise ConfigError(
+            "FOREBAY_CACHE and FOREBAY_RULE take JSON; for one key, write FOREBAY_CACHE__MAX_AGE"
+        ) from None
+    _warn_of_misspelt_variables()
     layers = {str(file): _read(file), "variable": variables, "flag": flags}
     merged: Layer = {}
     for layer in layers.values():
@@ -40,6 +47,17 @@ def load_settings(file: Path | None, flags: Layer) -> Settings:
     except ValidationError as error:
         problems = [_explain(problem, layers) for problem in error.errors()]
         raise ConfigError("\n".join(problems)) from None
+
+
+def _warn_of_misspelt_variables() -> None:
+    # Not an error, since Kubernetes sets FOREBAY_PORT and the like for a Service of that name.
+    nested = [f"cache__{name}" for name in CacheSettings.model_fields]
+    known = [name.upper() for name in ("config", *Settings.model_fields, *nested)]
+    for variable in os.environ:
+        name = variable.removeprefix("FOREBAY_")
+        if name != variable and name not in known:
+            for nearest in get_close_matches(name, known, n=1, cutoff=0.8):
+                log.warning("%s is ignored; did you mean FOREBAY_%s?", variable, nearest)
 
 
 def _read(file: Path | None) -> Layer:

@@ -1,7 +1,15 @@
 -- Makes the companion (KEYS[2]) a grace copy of what KEYS[1] holds now, which ends any lease.
 -- ARGV: the grace in ms; "1" if the key was just written, so that no older copy may stay.
 local expiry = redis.call('PEXPIRETIME', KEYS[1])
-if expiry == -2 and ARGV[2] ~= '1' then return 0 end
+if expiry == -2 and ARGV[2] ~= '1' then
+  -- A key that is missing before its expiry was deleted.
+  local time = redis.call('TIME')
+  local old = tonumber(redis.call('HGET', KEYS[2], 'expiry'))
+  if old and time[1] * 1000 + time[2] / 1000 < old then
+    redis.call('HDEL', KEYS[2], 'expiry', 'value')
+  end
+  return 0
+end
 if expiry < 0 or expiry > 1e15 then
   redis.call('UNLINK', KEYS[2])
   return 0

@@ -7,6 +7,7 @@ grace copy is never kept here, and what another sidecar has deleted cannot come 
 import asyncio
 import secrets
 from dataclasses import dataclass
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -19,11 +20,12 @@ from forebay.rebuild.restraint import Restraint
 from forebay.resp.encoding import bulk, command, decode
 from forebay.resp.replies import first_error, is_error
 from forebay.upstream.lane import Lane
-from forebay.upstream.request import NOBODY, Call
+from forebay.upstream.request import NOBODY, Call, Recipient
 from forebay.upstream.waiting import wait_for_event
 
 POLL_SECONDS = 0.05  # only where the key cannot be watched
 _UNWATCHED_SECONDS = 0.005
+_CLAIM_SECONDS = 0.5  # the least time that Redis gets to say whether there is a copy
 
 
 @dataclass
@@ -42,17 +44,27 @@ class Flight:
         self._subject = (first.key, first.view)
         self._slot = shared.coherence.slot_of(first.key)
         self._companion = companion_of(first.key, self._slot)
-        self._lane = Lane(shared.coherence.topology, first.view.profile, NOBODY)
+        self._lane = Lane(shared.coherence.topology, first.view.upkeep_profile, NOBODY)
         self._readers: list[Miss] = []
         self._holder = b""  # the token that the last claim saw
         self._lease_ends = 0.0
         self._anyone_waited = False
         self._stirred = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = inf
 
     def join(self, reader: Miss) -> None:
+        reader.gives_up_at = monotonic() + max(self._rule.rebuild_wait, _CLAIM_SECONDS)
         self._readers.append(reader)
         self._stirred.set()
+        self._wake_at(reader.gives_up_at)
+
+    def undecided_reads(self, client: Recipient) -> list[Miss]:
+        return [
+            read
+            for read in self._readers
+            if read.recipient is client and read.reply is None and not read.waiting
+        ]
 
     def notice_write(self) -> None:
         """A write through this sidecar has ended the lease in Redis."""
@@ -79,7 +91,8 @@ class Flight:
             if self._timer is not None:
                 self._timer.cancel()
             for reader in self._readers:
-                reader.conclude(outcomes.UNPROTECTED, None)
+                if reader.reply is None:
+                    reader.conclude(outcomes.UNPROTECTED, None)
 
     async def _end_finished_lease(self) -> None:
         lease = self.lease
@@ -153,7 +166,7 @@ class Flight:
         for reader in readers:
             if reply is not None:
                 reader.conclude(outcomes.GRACE_COPY, reply)
-            elif reader.waits_until and not reader.recipient.left:
+            elif reader.waiting and not reader.recipient.left:
                 continue
             elif lease and lease.holder is reader.recipient and not lease.rechecked:
                 lease.rechecked = True
@@ -161,25 +174,32 @@ class Flight:
             elif reader.recipient.left or not self._shared.restraint.allows_waits(self._rule, now):
                 reader.conclude(outcomes.UNPROTECTED, None)
             else:
-                reader.waits_until = now + self._rule.rebuild_wait
+                reader.waiting = True
+                reader.gives_up_at = min(reader.gives_up_at, now + self._rule.rebuild_wait)
                 self._rule.counters.count_rebuild(outcomes.WAITED)
                 self._anyone_waited = True
-                if self._timer is None:
-                    self._time_out_waiters()
+                self._wake_at(reader.gives_up_at)
+
+    def _wake_at(self, due: float) -> None:
+        if due < self._timer_due:
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer_due = due
+            loop = asyncio.get_running_loop()
+            self._timer = loop.call_later(due - monotonic() + 0.001, self._time_out_waiters)
 
     def _time_out_waiters(self) -> None:
         """Runs on a timer of its own, so that a slow claim cannot stretch a wait."""
         now = monotonic()
         for reader in self._readers:
-            if reader.reply is None and 0 < reader.waits_until <= now:
+            if reader.reply is None and reader.gives_up_at <= now:
                 reader.conclude(outcomes.TIMED_OUT, None)
-                if self._anyone_waited:
+                if reader.waiting and self._anyone_waited:
                     self._anyone_waited = False
                     self._shared.restraint.waits_ended(self._key, self._rule, True, now)
         self._readers = [reader for reader in self._readers if reader.reply is None]
-        due = min((reader.waits_until for reader in self._readers if reader.waits_until), default=0)
-        loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(due - now + 0.001, self._time_out_waiters) if due else None
+        self._timer_due = inf
+        self._wake_at(min((reader.gives_up_at for reader in self._readers), default=inf))
 
     async def _await_change(self) -> None:
         """Has Redis announce the next write of the key or its companion, and waits for that."""

@@ -27,7 +27,8 @@ class Miss(Request):
         self.rule = rule
         self.view = view
         self.nil = nil
-        self.waits_until = 0.0
+        self.waiting = False  # it is known that someone else rebuilds the key
+        self.gives_up_at = 0.0
 
     def is_followed_by_own_write(self) -> bool:
         """If so, a second look at the key would show the client its own future."""

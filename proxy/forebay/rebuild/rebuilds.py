@@ -26,12 +26,15 @@ class Rebuilds:
         self._restraint = Restraint()
         self._shared = Shared(coherence, companions, self._leases, self._restraint)
         self.flights: dict[Subject, Flight] = {}
-        self._copied_at: OrderedDict[Subject, float] = OrderedDict()
+        self._copied: OrderedDict[Subject, tuple[float, Rule]] = OrderedDict()
+        coherence.on_announcement.append(self._announced)
 
     def missed(self, read: Miss, repeated: bool, hot: bool) -> None:
         subject, now = (read.key, read.view), monotonic()
         if self._restraint.is_never_set(read.key, now):
             read.conclude(outcomes.UNPROTECTED, None)
+            return
+        if read.is_followed_by_own_write() and self._answer_before_write(read, now):
             return
         flight = self.flights.get(subject)
         if flight is None:
@@ -40,16 +43,13 @@ class Rebuilds:
             if has_holder and not has_room:
                 read.conclude(outcomes.UNPROTECTED, None)
                 return
-            if not has_holder and read.is_followed_by_own_write():
-                read.conclude(outcomes.LEASED, None)
-                return
-            if not has_room or not (
-                has_holder or repeated or self._restraint.allows_cold_lease(now)
-            ):
+            worth_a_claim = has_holder or repeated or self._restraint.allows_cold_lease(now)
+            if not has_room or not worth_a_claim:
                 self._leases.grant(subject, read.recipient, now + read.rule.lease)
                 read.conclude(outcomes.LEASED, None)
                 return
             flight = self.flights[subject] = Flight(self._shared, read)
+            self._shared.coherence.enter(read.view.profile)
             spawn(self._fly(subject, flight))
         flight.join(read)
 
@@ -58,13 +58,31 @@ class Rebuilds:
             await flight.run()
         finally:
             del self.flights[subject]
+            self._shared.coherence.leave(subject[1])
+
+    def writing(self, key: bytes, view: View, client: Recipient) -> None:
+        """The client is sending a write of the key."""
+        flight = self.flights.get((key, view)) if self.flights else None
+        if flight is not None:
+            for read in flight.undecided_reads(client):
+                self._answer_before_write(read, monotonic())
+
+    def _answer_before_write(self, read: Miss, now: float) -> bool:
+        """A read that was due a nil gets it now, and not the value that its client sets next."""
+        lease = self._leases.live((read.key, read.view), now)
+        if lease is None:
+            read.conclude(outcomes.LEASED, None)
+        elif lease.holder is read.recipient and not lease.rechecked:
+            lease.rechecked = True
+            read.conclude(outcomes.RECHECKED, None)
+        return read.reply is not None
 
     def written(self, key: bytes, view: View) -> None:
         """A write through this sidecar is done, and with it the lease in Redis."""
         subject = (key, view)
         self._leases.end(subject)
         self._restraint.unset_keys.pop(key, None)
-        self._copied_at.pop(subject, None)
+        self._copied.pop(subject, None)
         flight = self.flights.get(subject)
         if flight is not None:
             flight.notice_write()
@@ -82,15 +100,24 @@ class Rebuilds:
 
     def protect(self, key: bytes, rule: Rule, view: View, changed: bool) -> None:
         """Gives a hot key a grace copy. Without `changed`, at most once per `max_age`."""
-        subject, now, coherence = (key, view), monotonic(), self._shared.coherence
-        copied_at = self._copied_at.get(subject)
-        if not changed and copied_at is not None and now - copied_at < coherence.max_age:
-            return
-        self._copied_at[subject] = now
-        self._copied_at.move_to_end(subject)
-        if len(self._copied_at) > _MAX_COPIES_REMEMBERED:
-            self._copied_at.popitem(last=False)
-        lane = Lane(coherence.topology, view.profile, NOBODY)
+        subject, now = (key, view), monotonic()
+        copied = self._copied.get(subject)
+        if changed or copied is None or now - copied[0] >= self._shared.coherence.max_age:
+            self._copied[subject] = (now, rule)
+            self._copied.move_to_end(subject)
+            if len(self._copied) > _MAX_COPIES_REMEMBERED:
+                self._copied.popitem(last=False)
+            self._copy(key, rule, view)
+
+    def _announced(self, key: bytes, view: View) -> None:
+        """The write may have bypassed Forebay, and left the copy behind."""
+        copied = self._copied.pop((key, view), None) if self._copied else None
+        if copied is not None:
+            self._copy(key, copied[1], view)
+
+    def _copy(self, key: bytes, rule: Rule, view: View) -> None:
+        coherence = self._shared.coherence
+        lane = Lane(coherence.topology, view.upkeep_profile, NOBODY)
         self._shared.companions.copy(lane, key, coherence.slot_of(key), rule, None)
 
     def tick(self, now: float) -> None:

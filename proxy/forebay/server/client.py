@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 MAX_UNREAD_BYTES: Final = 256 * 1024 * 1024
 _WRITE_AT_BYTES: Final = 256 * 1024
+_BACKLOG_BYTES: Final = 32 * 1024 * 1024
+_BACKLOG_PATIENCE_SECONDS: Final = 1.0
 
 
 class Client(Waiter):
@@ -43,6 +45,8 @@ class Client(Waiter):
         self.replies_off = False
         self.skip_next_reply = False
         self.muted = False  # for the command at hand
+        self.backlogged = False  # no command starts, and local answers are held back
+        self._stopped_reading = False
         self.queue_length: i64 = 0
         self._head: Request | None = None
         self._tail: Request | None = None
@@ -95,7 +99,7 @@ class Client(Waiter):
         request = self._head
         while request is not None:
             reply = request.reply
-            if reply is None:
+            if reply is None or (self.backlogged and not request.sent_at):
                 return
             self._head, request.next = request.next, None
             self.queue_length -= 1
@@ -112,11 +116,30 @@ class Client(Waiter):
         transport = self.transport
         if transport is None or transport.is_closing():
             return
-        if transport.get_write_buffer_size() > MAX_UNREAD_BYTES:
+        unread: i64 = transport.get_write_buffer_size()
+        if unread > MAX_UNREAD_BYTES:
             self.topology.context.count_error("slow_client")
             self.disconnect(f"it left more than {MAX_UNREAD_BYTES >> 20} MiB of replies unread")
+            return
+        transport.write(data)
+        if unread <= _BACKLOG_BYTES:
+            self._stopped_reading = False
+        elif not self.backlogged and not self._stopped_reading:
+            self.backlogged = True
+            self._watch_backlog(unread, monotonic())
+
+    def _watch_backlog(self, before: int, progress_at: float) -> None:
+        """A client that reads is waited for. One that does not may be sending a long pipeline."""
+        unread = self.transport.get_write_buffer_size() if self.transport else 0
+        now = monotonic()
+        if unread < before:
+            progress_at = now
+        self._stopped_reading = now - progress_at > _BACKLOG_PATIENCE_SECONDS
+        if unread > _BACKLOG_BYTES // 2 and not self._stopped_reading:
+            self.topology.context.loop.call_later(0.005, self._watch_backlog, unread, progress_at)
         else:
-            transport.write(data)
+            self.backlogged = False
+            self.wake()
 
     def disconnect(self, cause: str) -> None:
         transport, self.transport = self.transport, None

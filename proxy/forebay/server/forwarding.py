@@ -37,6 +37,7 @@ class Forwarder:
             return False
         request = self._prepare(client, spec, frame, first)
         request.slot = slot
+        request.runs_script = spec.runs_script
         if several_keys:
             lane.guard(slot, writes)
         lane.send(request)

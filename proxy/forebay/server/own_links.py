@@ -82,6 +82,9 @@ class OwnLinks(Listener):
             self._disconnect("upstream ended one of its subscriptions")
 
     def lost(self, link: Link, cause: str) -> None:
+        if link.input_ended and not link.is_idle():
+            self._lane.follows_redirects = False
+            self._disconnect("it left while blocked")
         # Only a disconnection tells a client that it may have missed messages.
         if self.tracking or self.is_redirect_target or link.monitoring or link.subscribed:
             self._disconnect(cause)

@@ -61,7 +61,7 @@ class ReadPath:
                     return True
         if rule.bloom and client.blind_writes == 0:
             scope = client.lane.profile.scope
-            if self.coherence.filters.rejects(rule, key, scope, now, floor):
+            if self.coherence.filters.rejects(rule, key, scope, now, self.coherence.blind_write_at):
                 rule.counters.bloom_rejections += 1
                 client.answer(client.lane.profile.nil)
                 return True

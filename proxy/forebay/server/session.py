@@ -50,6 +50,7 @@ class Session(Client):
         self._transaction: Transaction | None = None
         self._input_ended = False
         self._paused = False
+        self._leases_ended = False
         self._finished = False
 
     def connection_made(self, transport: object) -> None:
@@ -74,7 +75,7 @@ class Session(Client):
         self.run()
 
     def pause_writing(self) -> None:
-        pass  # clients send a whole pipeline before they read, so only a limit is safe
+        pass  # `flush` sees the backlog sooner
 
     def resume_writing(self) -> None:
         pass
@@ -110,7 +111,8 @@ class Session(Client):
                     self.muted = self.replies_off or self.skip_next_reply
                     self.skip_next_reply = False
                 self._stalled = (
-                    lane.in_flight >= MAX_OPEN_COMMANDS
+                    self.backlogged
+                    or lane.in_flight >= MAX_OPEN_COMMANDS
                     or lane.bytes_in_flight >= MAX_BYTES_IN_FLIGHT
                     or (self.queue_length >= MAX_OPEN_COMMANDS and self._transaction is None)
                     or not self._start(now)
@@ -252,20 +254,27 @@ class Session(Client):
                 transport.resume_reading()
 
     def _wind_down(self, starved: bool) -> None:
-        if self.lane.allowance and (self._input_ended or self.transport is None):
+        if self.lane.allowance:
             # As in Redis: a blocked client that leaves takes nothing, and runs nothing more.
-            self.closing = self.left = True
-            self.disconnect("it left while blocked")
-            self.own.release()
+            if self.transport is None or self._running:
+                self.left = True
+                self.disconnect("it left while blocked")
+                self.own.release()
+                self.lane.allowance = 0.0
+            for link in self.lane.own_links.values():
+                if not link.is_idle() and not link.input_ended:
+                    link.end_input()
         if not starved and not self.closing:
             return
         if self._transaction is not None and not self._running:
             transaction, self._transaction = self._transaction, None
             self._run_alone(transaction.abandon())
-        if not self.left:
-            self.left = True
+        if self._running or self.lane.in_flight or self.held:
+            return
+        if not self._leases_ended:  # not before now, since its last command may be the rebuild
+            self._leases_ended = self.left = True
             self._reads.rebuilds.client_left(self)
-        if self._running or self.lane.in_flight or self.held or self.queue_length:
+        if self.queue_length:
             return
         self._finished = True
         self.own.release()

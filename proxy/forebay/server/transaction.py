@@ -32,7 +32,8 @@ _MULTI: Final = command(b"MULTI")
 _EXEC: Final = command(b"EXEC")
 _PLACEHOLDER: Final = command(b"PING")
 _ABOUT_ROUTING: Final = (b"-MOVED", b"-ASK", b"-TRYAGAIN", b"-CROSSSLOT", b"-READONLY You can't")
-_FORGIVEN: Final = (b"-ERR MULTI calls can not be nested", b"-ERR WATCH inside MULTI")
+_NO_WATCH: Final = b"-ERR WATCH inside MULTI is not allowed\r\n"
+_FORGIVEN: Final = (b"-ERR MULTI calls can not be nested", _NO_WATCH)
 # Built-in commands that mean the same on any link when they are part of a transaction.
 _RUN_UPSTREAM: Final = frozenset(
     b"watch unwatch wait waitaof monitor select client|unpause script|kill function|kill "
@@ -113,7 +114,10 @@ class Transaction:
         # Where a command runs is decided at EXEC, unless the one server is a replica for good.
         routed = topology.clustered or topology.home.was_primary
         for place, reply in zip(self._places, replies, strict=False):
-            verdict = QUEUED if routed and reply.startswith(_ABOUT_ROUTING) else reply
+            verdict = reply
+            if routed and reply.startswith(_ABOUT_ROUTING) and self._verdicts:
+                is_watch = self._commands[len(self._verdicts) - 1].spec.name == b"watch"
+                verdict = _NO_WATCH if is_watch else QUEUED
             self._verdicts.append(verdict)
             place.finish(verdict)
         del self._places[: len(replies)]

@@ -132,6 +132,7 @@ class Write(Upkeep):
         if self._ruled is not None:
             for ruled in self._ruled.values():
                 self._path.coherence.write_sent(ruled.key, ruled.rule)
+                self._path.rebuilds.writing(ruled.key, self._view, self._client)
 
     def follow(self) -> None:
         """Just after it is sent: renews or removes the companions of its keys."""

@@ -38,13 +38,18 @@ class Profile:
         self.setup: list[bytes] = []
         if credentials is not None:
             self.setup.append(command(b"AUTH", credentials.user, credentials.password))
-        self.identity = b"".join(self.setup)
         if database:
             self.setup.append(command(b"SELECT", database))
         self.scope = b"".join(self.setup)  # equal for those who see the same data
         if protocol != 2:
             self.setup.append(command(b"HELLO", protocol))
         self.key = b"".join(self.setup)
+
+    def apart(self) -> "Profile":
+        """The same state, on links that no client uses."""
+        twin = self.with_protocol(self.protocol)
+        twin.key += b" apart"
+        return twin
 
     def with_protocol(self, protocol: i64) -> "Profile":
         return Profile(protocol, self.database, self.credentials)

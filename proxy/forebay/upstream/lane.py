@@ -64,6 +64,7 @@ class Lane(Sender):
         self._link: Link | None = None
         self._detours: deque[_Detour] = deque()
         self._detouring = False
+        self._left_demoted = False  # what is in flight went to a primary that is one no longer
         # Slots with a multi-key command in flight, and whether one of those writes. During a
         # migration such a command is put off, and nothing that it conflicts with may pass it.
         self._guarded: dict[int, bool] = {}
@@ -97,6 +98,7 @@ class Lane(Sender):
         if request.writes:
             self._wrote = True
         request.sender = self
+        request.detoured = request.detoured or self._left_demoted
         self._transmit(node, request)
 
     async def call(self, frame: bytes, slot: i64) -> bytes:
@@ -159,6 +161,10 @@ class Lane(Sender):
     def answered(self, request: Request, reply: bytes) -> None:
         if len(reply) and reply[0] == ERROR and self._is_redirected(request, reply):
             return
+        if self._left_demoted and not request.detoured and (request.writes or request.repeatable):
+            # It read from a replica that has refused the write before it, and changed nothing.
+            self._detour(request, Redirect(DEMOTED))
+            return
         self._arrive(request)
         request.settle(reply)
         self._depart(request)
@@ -166,8 +172,9 @@ class Lane(Sender):
     def failed(self, request: Request, cause: str, was_sent: bool) -> None:
         # A read is not repeated behind a write, whose effect it would then see too early.
         repeatable = request.repeatable and not (self._wrote and not request.writes)
-        if was_sent and repeatable and not request.detoured:
-            self._detour(request, Redirect(LINK_LOST, b""))
+        safe = (repeatable or not was_sent) and self.follows_redirects
+        if safe and not request.detoured and request.slot != PINNED:
+            self._detour(request, Redirect(LINK_LOST))
         else:
             ran = was_sent and request.writes
             self._give_up(request, f"{cause}; the command may have run" if ran else cause)
@@ -195,6 +202,7 @@ class Lane(Sender):
             if self._detouring:
                 self.topology.context.loop.call_soon(self._replay)
         if self.in_flight == 0:
+            self._left_demoted = False
             if self._guarded:
                 self._guarded.clear()
             self._owner.wake()
@@ -205,21 +213,48 @@ class Lane(Sender):
             topology.stale.set()
         redirect = find_redirect(request, error)
         if redirect is None and self.last_node.retired and error.startswith(_WOKEN):
-            redirect = Redirect(DEMOTED, error)
+            redirect = Redirect(DEMOTED)
         if redirect is None or request.slot == PINNED:
             return False
-        if redirect.kind == MOVED:
+        if redirect.kind == DEMOTED:
+            if not self._leave_demoted(request):
+                return False
+        elif not topology.clustered or (
+            request.runs_script and self._is_feigned(request, redirect)
+        ):
+            return False
+        elif redirect.kind == MOVED:
             topology.move_slot(redirect.slot, self._target(redirect, request))
-        elif redirect.kind == DEMOTED:
-            topology.stale.set()
-            if not topology.clustered and not self.last_node.retired:
-                if not self.last_node.was_primary or request.detoured:
-                    return False
-                topology.redial()
         if not self.follows_redirects or (redirect.kind == TRYAGAIN and not request.patient):
             return False
         self._detour(request, redirect)
         return True
+
+    def _leave_demoted(self, request: Request) -> bool:
+        """Returns False if there is nowhere else to go."""
+        topology, node = self.topology, self.last_node
+        topology.stale.set()
+        if self.allowance and node in self.own_links:
+            self.own_links[node].close("its node was demoted")  # as Redis is about to
+        if topology.clustered:
+            return True
+        if request.detoured:
+            return False
+        if not node.retired and not self._left_demoted:
+            if not node.was_primary:
+                return False
+            topology.redial()
+        self._left_demoted = self.follows_redirects
+        return True
+
+    def _is_feigned(self, request: Request, redirect: Redirect) -> bool:
+        """A script that did run can return any error that it likes."""
+        if redirect.kind == TRYAGAIN:
+            return not self._guarded  # Redis says so only of several keys
+        if redirect.slot != request.slot:
+            return True
+        same_route = self._epoch == self.topology.epoch and not request.detoured
+        return same_route and self._target(redirect, request) is self.topology.owner(request.slot)
 
     def _target(self, redirect: Redirect, request: Request) -> Node:
         return self.topology.node_at(redirect.target(self.topology.owner(request.slot).endpoint))
@@ -244,7 +279,7 @@ class Lane(Sender):
         request.frame, request.more_replies = detour.frame, detour.more_replies
         request.earlier = None
         detour.attempts += 1
-        if self._owner.left and self.allowance:
+        if self._owner.left:
             self._give_up(request, "its client left")
         elif detour.attempts > 1 and monotonic() > detour.deadline:
             timeout = self.topology.context.timeout

@@ -21,6 +21,7 @@ from forebay.upstream.request import Call, Request
 # No Redis can be set to refuse less. Over its limit it hangs up, so larger commands travel alone.
 MAX_SHARED_COMMAND_BYTES: Final = 1000 * 1000
 _STATUS: Final = 43  # +
+_PONG_WHILE_SUBSCRIBED: Final = b"*2\r\n$4\r\npong\r\n"
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -51,6 +52,7 @@ class Link(Job):
         self.pending: deque[Request] = deque()
         self.closed = False
         self.has_answered = False
+        self.input_ended = False
         self.refusal = b""  # upstream's error, if it refused the setup
         self.allowance = 0.0  # seconds of silence that a blocking command adds to the deadline
         self.active_at = monotonic()
@@ -81,6 +83,11 @@ class Link(Job):
         request = self.pending.popleft()
         request.sender.answered(request, b"")
 
+    def end_input(self) -> None:
+        """Tells Redis that nothing follows, so it answers what it can at once and hangs up."""
+        self.input_ended = True
+        self._context.sends.add(self)
+
     def last_unsent(self) -> Request | None:
         return self._unsent[-1] if self._unsent else None
 
@@ -92,8 +99,17 @@ class Link(Job):
             self._fail_all(f"the link to {self.endpoint.label()} is closed")
             return
         transport = self._transport
-        if transport is None or self._setup_left or not self._unsent or transport.is_closing():
+        if transport is None or self._setup_left or transport.is_closing():
             return
+        if self._unsent:
+            self._write(transport)
+        if self.input_ended:
+            if transport.can_write_eof():
+                transport.write_eof()
+            else:
+                self.close("its client left")
+
+    def _write(self, transport: Transport) -> None:
         now = monotonic()
         if not self.pending:
             self.active_at = now
@@ -167,7 +183,7 @@ class Link(Job):
         if self.endpoint.port:
             keep_alive(self._transport)
         if self._setup_left:
-            self._transport.write(self.profile.key)
+            self._transport.write(b"".join(self.profile.setup))
         self._context.sends.add(self)
 
     def data_received(self, data: bytes) -> None:
@@ -190,8 +206,10 @@ class Link(Job):
             reply = self._reader.next_reply()
             if reply is None:
                 break
-            if self._reader.saw_nested_push and not self.subscribed:
-                raise ProtocolError("a push came inside a reply")
+            if self._reader.saw_nested_push:
+                if not self.subscribed:
+                    raise ProtocolError("a push came inside a reply")
+                self._reader.saw_nested_push = False  # its own client sees what it would directly
             if reply[0] == PUSH or ((self.subscribed or self.monitoring) and self._unasked(reply)):
                 if self.listener is not None:
                     self.listener.pushed(self, reply)
@@ -213,7 +231,9 @@ class Link(Job):
     def _unasked(self, frame: bytes) -> bool:
         if self.monitoring and frame[0] == _STATUS and frame[1:2].isdigit():
             return True
-        return self.subscribed and frame[0] == ARRAY and self.profile.protocol == 2
+        if not self.subscribed or self.profile.protocol != 2:
+            return False
+        return frame[0] == ARRAY and not frame.startswith(_PONG_WHILE_SUBSCRIBED)
 
     def _keep_as_earlier(self, request: Request, reply: bytes) -> bool:
         earlier = request.earlier

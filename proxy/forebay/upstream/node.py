@@ -37,6 +37,9 @@ class Node:
         self.settled_at = float("-inf")
         self.closely_watched_until = 0.0
         self.on_trouble: Callable[[], None] | None = None
+        # Called when a new link leads to another server than the older ones.
+        self.on_replaced: Callable[[Node], None] | None = None
+        self.run_id = b""
         self._shared: dict[bytes, Link] = {}
         self._spare: dict[bytes, list[Link]] = {}
 
@@ -50,6 +53,8 @@ class Node:
         link = Link(self.context, self.endpoint, profile, self.latency, self._forget)
         link.listener = listener
         link.send(Request(_NAME))
+        if self.on_replaced is not None:
+            link.send(_Recognize(self))
         self.links.add(link)
         return link
 
@@ -68,7 +73,7 @@ class Node:
         link.listener = None
         if link.closed:
             return
-        if not link.is_idle() or link.monitoring:
+        if not link.is_idle() or link.monitoring or link.input_ended:
             link.close("its client left")
         elif clean:
             spare = self._spare.setdefault(link.profile.key, [])
@@ -100,6 +105,8 @@ class Node:
             unused = self.retired or (link.listener is None and now - link.active_at > IDLE_SECONDS)
             if unused and link.is_idle():
                 link.close(f"{self.label} is no longer in use")
+            elif link.subscribed and link.is_idle() and now - link.active_at > self.context.timeout:
+                link.send(Request(command(b"PING")))  # silence alone could mean a dead link
 
     def _forget(self, link: Link) -> None:
         self.links.discard(link)
@@ -117,6 +124,20 @@ class Node:
 
 
 @final
+class _Recognize(Request):
+    def __init__(self, node: Node) -> None:
+        super().__init__(command(b"INFO", b"server"))
+        self.node = node
+
+    def settle(self, reply: bytes) -> None:
+        node = self.node
+        run_id = reply.partition(b"\nrun_id:")[2].partition(b"\r")[0]
+        known, node.run_id = node.run_id, run_id or node.run_id
+        if known and known != node.run_id and node.on_replaced is not None:
+            node.on_replaced(node)
+
+
+@final
 class _Identify(Request):
     def __init__(self, link: Link) -> None:
         super().__init__(command(b"CLIENT", b"ID"))
@@ -130,7 +151,7 @@ class _Identify(Request):
 @final
 class _Reset(Request):
     def __init__(self, node: Node, link: Link) -> None:
-        super().__init__(command(b"RESET") + link.profile.key + _NAME)
+        super().__init__(b"".join([command(b"RESET"), *link.profile.setup, _NAME]))
         self.more_replies = len(link.profile.setup) + 1
         self.node = node
         self.link = link

@@ -3,6 +3,7 @@
 import re
 from typing import Final, final
 
+from forebay.commands.slots import SLOT_COUNT
 from forebay.upstream.endpoint import Endpoint
 from forebay.upstream.request import Request
 
@@ -12,7 +13,6 @@ TRYAGAIN: Final = "tryagain"
 DEMOTED: Final = "demoted"
 LINK_LOST: Final = "link_lost"
 
-# Whole messages are matched, since a script that did run can return any error that it likes.
 _ELSEWHERE: Final = re.compile(rb"-(MOVED|ASK) (\d{1,5}) (\S*):(\d{1,5})\r\n")
 _SLOT_SPLIT: Final = b"-TRYAGAIN Multiple keys request during rehashing of slot\r\n"
 _READ_ONLY: Final = b"-READONLY You can't write against a read only replica.\r\n"
@@ -21,9 +21,8 @@ _WOKEN_BY_DEMOTION: Final = b"-UNBLOCKED force unblock from blocking operation, 
 
 @final
 class Redirect:
-    def __init__(self, kind: str, reply: bytes) -> None:
+    def __init__(self, kind: str) -> None:
         self.kind = kind
-        self.reply = reply
         self.slot = -1
         self.host = ""
         self.port = 0
@@ -45,13 +44,13 @@ def find_redirect(request: Request, error: bytes) -> Redirect | None:
 
 def _read(error: bytes) -> Redirect | None:
     if error == _SLOT_SPLIT:
-        return Redirect(TRYAGAIN, error)
+        return Redirect(TRYAGAIN)
     if error == _READ_ONLY or error.startswith(_WOKEN_BY_DEMOTION):
-        return Redirect(DEMOTED, error)
+        return Redirect(DEMOTED)
     match = _ELSEWHERE.fullmatch(error)
-    if match is None:
+    if match is None or int(match[2]) >= SLOT_COUNT:
         return None
-    redirect = Redirect(MOVED if match[1] == b"MOVED" else ASK, error)
+    redirect = Redirect(MOVED if match[1] == b"MOVED" else ASK)
     redirect.slot = int(match[2])
     redirect.host = match[3].decode(errors="replace").strip("[]")
     redirect.port = int(match[4])

@@ -43,6 +43,7 @@ class Request:
         self.slot: i64 = NO_SLOT
         self.writes = False
         self.repeatable = False  # running it twice does no harm
+        self.runs_script = False
         self.patient = True  # it waits out a slot's migration rather than take TRYAGAIN
         self.detoured = False  # it ran later than commands that were sent behind it
         self.more_replies: i64 = 0  # the frame holds this many commands before its last

@@ -2,7 +2,8 @@
 
 from asyncio import Event
 from collections.abc import Callable
-from typing import final
+from time import monotonic
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -11,6 +12,8 @@ from forebay.commands.slots import NO_SLOT, SLOT_COUNT
 from forebay.upstream.context import Context
 from forebay.upstream.endpoint import Endpoint, Profile
 from forebay.upstream.node import Node
+
+_REDIAL_SECONDS: Final = 10.0
 
 
 @final
@@ -31,6 +34,7 @@ class Topology:
         self.stale = Event()
         self.refreshed = Event()  # set when the next refresh to begin has ended
         self.on_change: list[Callable[[], None]] = []
+        self._replaced_at = float("-inf")
         self.home = self.node_at(seed)  # takes the commands that have no key
         self.primaries = [self.home]
         self.replicas: list[Endpoint] = []
@@ -48,6 +52,7 @@ class Topology:
         node = self.nodes.get(endpoint.label())
         if node is None:
             node = self.nodes[endpoint.label()] = Node(self.context, endpoint)
+            node.on_replaced = self._replaced
         return node
 
     def set_primary(self, node: Node) -> None:
@@ -105,6 +110,16 @@ class Topology:
         old = self.home
         self.retire(old)
         self.set_primary(self.node_at(old.endpoint))
+
+    def _replaced(self, node: Node) -> None:
+        """Older links must go, or a tracker could vouch for a server that nobody writes to."""
+        node.unsettle()
+        self.reconsider()
+        now = monotonic()
+        # A name that leads to several servers in turn must not cause endless redialling.
+        if node is self.home and not self.clustered and now - self._replaced_at > _REDIAL_SECONDS:
+            self._replaced_at = now
+            self.redial()
 
     def retire(self, node: Node) -> None:
         """Its links finish what they hold, and close."""

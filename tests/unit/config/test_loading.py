@@ -96,3 +96,8 @@ def test_urls_give_seeds_login_and_database():
     assert parse_upstream("unix:///run/r.sock?db=3").seeds == (Address(path="/run/r.sock"),)
     sentinel = parse_upstream("redis+sentinel://a,b:1/cache/4")
     assert (str(sentinel), sentinel.database) == ("cache at the Sentinels a:26379, b:1", 4)
+
+
+def test_a_misspelt_variable_gets_a_warning(load, caplog):
+    load("", {"UPSTREM": "redis://a", "SERVICE_HOST": "10.0.0.1"}, embedded=True)
+    assert caplog.messages == ["FOREBAY_UPSTREM is ignored; did you mean FOREBAY_UPSTREAM?"]

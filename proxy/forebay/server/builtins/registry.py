@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from forebay.commands import exceptions
 from forebay.commands.slots import NO_SLOT
-from forebay.commands.spec import WRITES, Spec
+from forebay.commands.spec import WRITES, WRITES_SILENTLY, Spec
 from forebay.resp.encoding import command, own_error
 from forebay.resp.requests import arguments
 from forebay.server import watch
@@ -26,7 +26,7 @@ class BuiltIns:
             **fan_out.HANDLERS,
             **ClientCommands(clients).handlers(),
             **tracking.TrackingCommands(clients).handlers(),
-            **dict.fromkeys(exceptions.REPLICATION, _refuse),
+            **dict.fromkeys(exceptions.REFUSED, _refuse),
             **dict.fromkeys(exceptions.HTTP, _hang_up),
             b"watch": watch.watch,
             b"unwatch": watch.unwatch,
@@ -49,6 +49,8 @@ class BuiltIns:
         if spec.effect >= WRITES:
             client.lane.written_to.update(client.topology.primaries)
             client.coherence.blind_write_answered()
+        if spec.effect == WRITES_SILENTLY:
+            client.coherence.void_everything()
         return reply
 
 
