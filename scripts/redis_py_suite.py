@@ -25,7 +25,7 @@ from support.servers import Standalone  # noqa: E402
 from support.sidecar import Sidecar  # noqa: E402
 
 NEEDS = ["pytest", "pytest-asyncio", "pytest-timeout", "hiredis", "numpy", "packaging", "ujson"]
-NEEDS += ["xxhash", "redis-entraid", "pyjwt"]
+NEEDS += ["xxhash", "redis-entraid", "pyjwt", "pybreaker", "aiohttp", "opentelemetry-sdk"]
 # These need other servers than the one under test, or none at all.
 OTHER_SETUPS = "not (onlycluster or redismod or ssl or replica or cp_integration)"
 OTHER_FILES = "scenario multidb observability maint_notifications test_auth http sentinel ssl"

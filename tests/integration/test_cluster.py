@@ -93,3 +93,21 @@ def test_slots_that_are_assigned_after_the_start_are_found(start, keep):
     assert wire.call("SET foo 1").startswith(b"-CLUSTERDOWN")
     forming.servers[2].run("CLUSTER", "ADDSLOTSRANGE", 8000, 16383)
     eventually(lambda: wire.call("SET foo 1") == OK)
+
+
+def test_a_node_that_knows_no_owner_for_a_slot_is_not_believed(start, keep):
+    cluster = keep(Cluster())
+    sidecar = start(cluster)
+    wire, owner = sidecar.wire(), cluster.owner("foo")
+    assert wire.call("SET foo 1") == OK
+    # Its gossip would correct the others, so the owner is kept quiet while they are asked.
+    owner.freeze()
+    for server in cluster.servers:
+        if server is not owner:
+            server.run("CLUSTER", "DELSLOTS", slot("foo"))
+            server.run("CONFIG", "RESETSTAT")
+    others = [server.client for server in cluster.servers if server is not owner]
+    eventually(lambda: any("cmdstat_cluster|slots" in each.info("commandstats") for each in others))
+    wire.send("GET foo")
+    owner.thaw()
+    assert wire.read() == bulk(1)

@@ -84,6 +84,8 @@ def test_what_a_client_leaves_behind_does_not_reach_the_next(upstream, start):
             replies = heir.pipeline("MULTI", "GET k", "EXEC", "PING")
             assert replies == [OK, QUEUED, b"*1\r\n" + bulk(1), PONG], leftovers
             heir.close()
+            flags = [each["flags"] for s in upstream.servers for each in s.client.client_list()]
+            assert not any("e" in each for each in flags)
 
 
 def test_dedicated_links_are_reused(upstream, start):
@@ -118,9 +120,10 @@ def blocked_clients(upstream):
     return sum(server.client.info("clients")["blocked_clients"] for server in upstream.servers)
 
 
-def test_a_blocked_client_that_leaves_takes_nothing(upstream, start):
+@pytest.mark.parametrize("behind", [1, 3_000_000])
+def test_a_blocked_client_that_leaves_takes_nothing(upstream, start, behind):
     wire = start(upstream).wire()
-    wire.send("BLPOP q 0", "SET after 1")
+    wire.send("BLPOP q 0", ["SET", "after", "x" * behind])
     eventually(lambda: blocked_clients(upstream) == 1)
     wire.close()
     eventually(lambda: blocked_clients(upstream) == 0)
@@ -196,3 +199,14 @@ def test_every_command_of_the_server_gets_an_answer_and_leaves_the_link_in_step(
         assert bystander.call(["ECHO", name]) == bulk(name)
     listed = "sync psync replconf replicaof slaveof failover script|debug client|import-source"
     assert refused <= set(listed.split())
+
+
+def test_a_client_that_leaves_during_wait_blocks_nobody(standalone, start):
+    sidecar = start(standalone)
+    bystander = sidecar.wire()
+    for number in range(1, 100):
+        leaver = sidecar.wire()
+        assert leaver.call("SET k 1") == OK
+        leaver.send("WAIT 5 0")
+        leaver.close()
+        assert decode(bystander.call("INCR n")) == number

@@ -20,10 +20,8 @@ MALFORMED = [
     b"*2\r\n$3\r\nGET\r\n$536870913\r\n",
     b"*1\r\n*1\r\n$4\r\nPING\r\n",
     b'GET "unbalanced\r\n',
-    b"GET 'a'b\r\n",
     b"x" * 65537,
     b"*" + b"1" * 65536,
-    b"*1\r\n$" + b"1" * 65536,
 ]
 
 

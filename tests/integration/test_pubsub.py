@@ -72,9 +72,13 @@ def test_a_subscriber_is_disconnected_when_its_link_is_lost(standalone, start, k
 
 def test_a_subscriber_is_disconnected_when_only_its_link_goes_silent(standalone, start, keep):
     relay = keep(Relay(standalone.server.port))
-    subscriber = start(relay, 'timeout = "1s"').wire()
+    sidecar = start(relay, 'timeout = "1s"')
+    subscriber = sidecar.wire(3)
     subscriber.call("SUBSCRIBE c")
-    relay.passages()[-1].replies_flow.clear()
+    subscriber.pipeline("RPUSH q 1", "BLPOP q 0")  # its deadline must not stay lifted after this
+    next(
+        each for each in relay.passages() if b"SUBSCRIBE" in each.sent.upper()
+    ).replies_flow.clear()
     standalone.server.client.publish("c", "lost")
     assert b"lost" not in subscriber.read_to_end()
 
@@ -151,3 +155,38 @@ def test_an_invalidation_does_not_pass_the_reply_that_it_voids(cluster, start):
         cluster.owner(slow).thaw()
     assert [tracker.read(), tracker.read()] == [b":0\r\n", bulk("old")]
     assert pushed(tracker, 1) == [[b"invalidate", [b"k"]]]
+
+
+def test_invalidations_for_a_client_that_left_reach_nobody(standalone, start):
+    sidecar = start(standalone)
+    listener, reader, heir = sidecar.wire(3), sidecar.wire(3), sidecar.wire(3)
+    number = decode(listener.call("CLIENT ID"))
+    assert reader.call(f"CLIENT TRACKING ON BCAST REDIRECT {number}") == OK
+    listener.close()
+    eventually(lambda: sidecar.metric("clients") == 2)
+    heir.call("SUBSCRIBE c")
+    standalone.server.client.set("secret", 1)
+    assert heir.call("PING") == b"+PONG\r\n"
+    assert pushed(reader, 1)[0][0] == b"tracking-redir-broken"
+
+
+def test_becoming_a_redirect_target_keeps_a_clients_order(standalone, start):
+    sidecar = start(standalone, 'timeout = "30s"')
+    target, reader, direct = sidecar.wire(), sidecar.wire(), standalone.server.client
+    number = decode(target.call("CLIENT ID"))
+    direct.client_pause(30_000, all=False)
+    try:
+        target.send("RPUSH list 1")
+        eventually(lambda: direct.info("clients")["blocked_clients"])
+        assert reader.call(f"CLIENT TRACKING ON REDIRECT {number}") == OK
+        target.send("LLEN list")
+        assert reader.call("PING") == b"+PONG\r\n"
+    finally:
+        direct.client_unpause()
+    assert [target.read(), target.read()] == [b":1\r\n", b":1\r\n"]
+
+
+def test_a_subscription_is_acknowledged_though_replies_are_off(standalone, start):
+    wire = start(standalone).wire()
+    wire.send("CLIENT REPLY OFF", "SUBSCRIBE c")
+    assert pushed(wire, 1) == [[b"subscribe", b"c", 1]]

@@ -1,7 +1,9 @@
+import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support import eventually
 from support.relay import Relay
 from support.servers import Standalone, slot
 from support.wire import OK, QUEUED, bulk, decode
@@ -94,3 +96,31 @@ def test_a_long_transaction_works(upstream, start):
     for _ in range(30_000):
         pipeline.incr("n")
     assert pipeline.execute() == list(range(1, 30_001))
+
+
+@pytest.mark.parametrize("full_before", ["WATCH", "MULTI"])
+def test_no_update_is_lost_when_upstream_takes_no_more_links(start, keep, full_before):
+    upstream = keep(Standalone())
+    wire, direct = start(upstream).wire(), upstream.server.client
+    assert wire.call("SET n 10") == OK
+    eventually(lambda: len(direct.client_list()) >= 3)  # the probe has its link too
+    if full_before == "MULTI":
+        assert wire.call("WATCH n") == OK
+    direct.config_set("maxclients", 1)
+    if full_before == "WATCH":
+        assert wire.call("WATCH n").startswith(b"-ERR")
+    direct.set("n", 500)
+    assert list(map(wire.call, ["MULTI", "SET n 11", "EXEC"])) == [OK, QUEUED, ABORTED]
+    assert direct.get("n") == b"500"
+
+
+def test_a_login_inside_a_transaction_is_not_put_off_past_its_writes(upstream, start):
+    wire = start(upstream).wire()
+    assert wire.pipeline("MULTI", "AUTH default x", "SET k 1", "EXEC")[3].startswith(b"-")
+    assert not upstream.direct("k").exists("k")
+
+
+def test_a_script_can_be_loaded_and_run_in_one_transaction(upstream, start):
+    sha = hashlib.sha1(b"return 77").hexdigest()
+    commands = ["MULTI", ["SCRIPT", "LOAD", "return 77"], f"EVALSHA {sha} 1 a", "EXEC"]
+    assert decode(start(upstream).wire().pipeline(*commands)[3]) == [sha.encode(), 77]

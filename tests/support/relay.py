@@ -1,8 +1,7 @@
-"""A loopback relay in front of a server, which can hold, delay or cut what passes."""
+"""A loopback relay in front of a server, which can hold or cut what passes."""
 
 import socket
 import threading
-import time
 from contextlib import suppress
 
 from support.servers import Closing, free_port
@@ -11,15 +10,15 @@ from support.servers import Closing, free_port
 class Passage:
     """One relayed connection."""
 
-    def __init__(self, relay, near, far):
-        self.is_tracking = False
+    def __init__(self, near, far):
+        self.sent = b""  # the start of what the sidecar sent
         self.replies_flow = threading.Event()
         self.replies_flow.set()
-        self.has_held = False
-        self.delay = 0.0
         self.closed = False
-        self._relay = relay
         self._sockets = (near, far)
+
+    def start(self):
+        near, far = self._sockets
         for source, target in ((near, far), (far, near)):
             source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             pump = threading.Thread(target=self._pump, args=(source, target), daemon=True)
@@ -30,13 +29,9 @@ class Passage:
         with suppress(OSError):
             while data := source.recv(1 << 16):
                 if is_reply:
-                    self.has_held = not self.replies_flow.is_set()
                     self.replies_flow.wait()
-                    if self.delay:
-                        time.sleep(self.delay)
-                elif b"\r\nTRACKING\r\n" in data:
-                    self.is_tracking = True
-                self._relay.flows.wait()
+                elif len(self.sent) < 4096:
+                    self.sent += data
                 target.sendall(data)
         self.cut()
         source.close()
@@ -56,8 +51,6 @@ class Relay(Closing):
         self.target = target
         self.port = port or free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
-        self.flows = threading.Event()
-        self.flows.set()
         self._passages = []
         self._listener = socket.create_server(("127.0.0.1", self.port))
         threading.Thread(target=self._accept, daemon=True).start()
@@ -71,13 +64,14 @@ class Relay(Closing):
                 except OSError:
                     near.close()
                 else:
-                    self._passages.append(Passage(self, near, far))
+                    self._passages.append(Passage(near, far))
+                    self._passages[-1].start()
 
     def passages(self, tracking=None):
         return [
             passage
             for passage in self._passages
-            if not passage.closed and tracking in (None, passage.is_tracking)
+            if not passage.closed and tracking in (None, b"\r\nTRACKING\r\n" in passage.sent)
         ]
 
     def hold(self, tracking=None):
@@ -87,9 +81,7 @@ class Relay(Closing):
             passage.replies_flow.clear()
 
     def release(self):
-        self.flows.set()
         for passage in self.passages():
-            passage.delay = 0.0
             passage.replies_flow.set()
 
     def cut(self, tracking=None):
@@ -101,4 +93,3 @@ class Relay(Closing):
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
         self.cut()
-        self.flows.set()

@@ -58,6 +58,10 @@ def own_error(cause: str) -> bytes:
     return error(b"ERR forebay: " + cause.encode())
 
 
+def is_own_error(reply: bytes) -> bool:
+    return reply.startswith(b"-ERR forebay: ")
+
+
 def decode(reply: bytes) -> Any:
     reader = hiredis.Reader()
     reader.feed(reply)

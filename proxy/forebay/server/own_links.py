@@ -18,6 +18,7 @@ class OwnLinks(Listener):
     ) -> None:
         self.watching: list[Link] = []
         self.watched_slot: i64 = NO_SLOT
+        self.watch_failed = False  # a WATCH never reached Redis, so the next EXEC must not run
         self.subscriptions = Subscriptions()
         self.tracking = False
         self.is_redirect_target = False
@@ -48,6 +49,11 @@ class OwnLinks(Listener):
         if lane.listener is None:
             return
         clean = not (self.dirty or self.watching or self.expects_pushes() or lane.own_setup)
+        if self.is_redirect_target or b"no-evict" in lane.own_setup:
+            # RESET would leave others' invalidations coming, and on Redis 7.0 that flag set.
+            for link in lane.own_links.values():
+                link.listener = None
+                link.close("it cannot be reset")
         if self.expects_pushes() or self.subscriptions.main is not None:
             self.subscriptions = Subscriptions()
         self.watching = []

@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 MAX_OPEN_COMMANDS: Final = 8192
 MAX_BYTES_IN_FLIGHT: Final = 4 * 1024 * 1024
 MAX_READ_AHEAD_BYTES: Final = 1024 * 1024
+MAX_READ_AHEAD_BLOCKED_BYTES: Final = 64 * 1024 * 1024
 
 _ALLOWED_WHILE_SUBSCRIBED: Final = (b"subscribe", b"quit", b"reset", b"ping")
 
@@ -88,7 +89,7 @@ class Session(Client):
         self.collect_replies()
         if self._alone and not self._running and self.lane.in_flight == 0:
             self._alone = False
-            self.lane.allowance = 0.0
+            self.lane.end_blocking()
             self.own.release_if_unneeded()
         starved = False
         if not (self.held or self._alone or self.closing):
@@ -244,7 +245,8 @@ class Session(Client):
 
     def _pace_input(self, starved: bool) -> None:
         # Reading goes on a little during a wait, so that a client that leaves is noticed.
-        pause = not starved and self._reader.buffered() > MAX_READ_AHEAD_BYTES
+        limit = MAX_READ_AHEAD_BLOCKED_BYTES if self.lane.allowance else MAX_READ_AHEAD_BYTES
+        pause = not starved and self._reader.buffered() > limit
         transport = self.transport
         if pause != self._paused and transport is not None and not transport.is_closing():
             self._paused = pause
@@ -260,7 +262,6 @@ class Session(Client):
                 self.left = True
                 self.disconnect("it left while blocked")
                 self.own.release()
-                self.lane.allowance = 0.0
             for link in self.lane.own_links.values():
                 if not link.is_idle() and not link.input_ended:
                     link.end_input()

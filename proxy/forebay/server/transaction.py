@@ -11,7 +11,7 @@ from forebay.commands.slots import CROSSSLOT, MANY_SLOTS, NO_SLOT, common_slot
 from forebay.commands.spec import ALONE, BUILT_IN, CLUSTER_BUILT_IN, WRITES, Spec
 from forebay.commands.table import INVALID
 from forebay.resp.buffer import ProtocolError
-from forebay.resp.encoding import NIL3, OK, array, command, own_error
+from forebay.resp.encoding import NIL3, OK, array, command, is_own_error, own_error
 from forebay.resp.replies import ARRAY, elements, is_error, is_nil
 from forebay.resp.requests import MAX_REQUEST_BYTES, arguments, parse_integer
 from forebay.server.client import Client
@@ -39,6 +39,8 @@ _RUN_UPSTREAM: Final = frozenset(
     b"watch unwatch wait waitaof monitor select client|unpause script|kill function|kill "
     b"function|stats module|load module|loadex module|unload".split()
 )
+# These would run after EXEC, too late for the commands behind them.
+_CHANGE_WHAT_FOLLOWS: Final = (b"auth", b"hello", b"client|tracking")
 
 
 class Queued(NamedTuple):
@@ -85,29 +87,40 @@ class Transaction:
             self._selects = True
             self._write.database = min(max(parse_integer(first) or 0, 0), 2**31)
         self._commands.append(Queued(spec, frame, built_in))
-        self._frames.append(_PLACEHOLDER if built_in else frame)
+        # A script is also loaded in its place, for the commands behind it.
+        self._frames.append(_PLACEHOLDER if built_in and spec.name != b"script|load" else frame)
         self._keep_place()
 
     async def verify(self) -> bool:
         """Gets the verdicts that are owed. Returns False if upstream refuses MULTI itself."""
-        if self._places and self._trial is None:
-            node = self._client.topology.home
-            opened = own_error(node.down)
-            if not node.down:
-                link = node.borrow(self._client.lane.profile, Listener())
-                self._trial = (node, link)
-                opened = await link.call(_MULTI)
+        if not self._verdicts:
+            opened = await self._open_trial()
             if is_error(opened):
                 self._give_verdicts([opened] * len(self._places))
-                self._end_trial()
                 return False
             self._give_verdicts([opened])
-        if self._places and self._trial is not None:
+        verdicts = [QUEUED] * len(self._places)
+        if self._trial is not None:
             calls = [Call(frame) for frame in self._frames[len(self._verdicts) :]]
             for call in calls:
                 self._trial[1].send(call)
-            self._give_verdicts([await call.result for call in calls])
+            replies = [await call.result for call in calls]
+            verdicts = [QUEUED if is_own_error(reply) else reply for reply in replies]
+        self._give_verdicts(verdicts)
         return True
+
+    async def _open_trial(self) -> bytes:
+        """With no link to ask on, all is accepted for now, and EXEC brings the verdict."""
+        node = self._client.topology.home
+        if node.down:
+            return OK
+        link = node.borrow(self._client.lane.profile, Listener())
+        opened = await link.call(_MULTI)
+        if is_error(opened):
+            node.give_back(link, True)
+        else:
+            self._trial = (node, link)
+        return OK if is_own_error(opened) else opened
 
     def _give_verdicts(self, replies: list[bytes]) -> None:
         topology = self._client.topology
@@ -148,10 +161,15 @@ class Transaction:
 
     async def _execute(self) -> bytes | None:
         client = self._client
+        for queued in self._commands[:-1]:
+            if queued.built_in and queued.spec.name in _CHANGE_WHAT_FOLLOWS:
+                name = queued.spec.name.decode().replace("|", " ").upper()
+                return await self._refuse(own_error(f"send {name} before MULTI; nothing was run"))
         slot = self._slot()
         if slot == MANY_SLOTS:
             commands = [(queued.spec, queued.frame) for queued in self._commands]
-            if client.own.watching or not can_split(self._services.reads.rules, commands):
+            watched = client.own.watching or client.own.watch_failed
+            if watched or not can_split(self._services.reads.rules, commands):
                 return await self._refuse(CROSSSLOT)
             self._give_verdicts([QUEUED if place else OK for place in self._owed()])
             self._launch()

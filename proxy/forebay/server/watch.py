@@ -1,7 +1,7 @@
 """WATCH holds only on the link that it was sent on. If EXEC would go elsewhere, it fails."""
 
 from forebay.commands.slots import CROSSSLOT, MANY_SLOTS, NO_SLOT, common_slot
-from forebay.resp.encoding import OK, command, pack
+from forebay.resp.encoding import OK, command, is_own_error, pack
 from forebay.server.client import Client
 
 
@@ -17,6 +17,8 @@ async def watch(client: Client, words: list[bytes]) -> bytes:
         if link not in own.watching:
             own.watching.append(link)
         own.watched_slot = slot
+    elif is_own_error(reply):
+        own.watch_failed = True
     return reply
 
 
@@ -26,10 +28,13 @@ async def unwatch(client: Client, words: list[bytes] | None = None) -> bytes:
         if await link.call(command("UNWATCH")) != OK:
             own.dirty = True
     own.watching.clear()
+    own.watch_failed = False
     own.watched_slot = NO_SLOT
     return OK
 
 
 def is_watch_intact(client: Client, slot: int) -> bool:
+    if client.own.watch_failed:
+        return False
     link = client.lane.own_links.get(client.topology.owner(slot))
     return all(watching is link and not watching.closed for watching in client.own.watching)

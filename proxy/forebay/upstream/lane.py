@@ -117,8 +117,14 @@ class Lane(Sender):
         self.profile = profile
         self._link = None
 
+    def end_blocking(self) -> None:
+        self.allowance = 0.0
+        for link in self.own_links.values():
+            link.allowance = 0.0
+
     def use_own_links(self, listener: Listener) -> None:
         self.listener = listener
+        self._epoch = -1  # another link is another route
         self._link = None
 
     def own_link(self, node: Node) -> Link:
@@ -133,10 +139,10 @@ class Lane(Sender):
         return link
 
     def use_shared_links(self, clean: bool) -> None:
+        self.end_blocking()
         links, self.own_links = self.own_links, {}
         self.listener = self._link = None
         for node, link in links.items():
-            link.allowance = 0.0
             node.give_back(link, clean)
 
     def _transmit(self, node: Node, request: Request) -> None:

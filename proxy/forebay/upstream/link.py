@@ -20,6 +20,7 @@ from forebay.upstream.request import Call, Request
 
 # No Redis can be set to refuse less. Over its limit it hangs up, so larger commands travel alone.
 MAX_SHARED_COMMAND_BYTES: Final = 1000 * 1000
+_TURNED_AWAY: Final = (b"-ERR max number of clients", b"-DENIED")  # sent on connect, unasked
 _STATUS: Final = 43  # +
 _PONG_WHILE_SUBSCRIBED: Final = b"*2\r\n$4\r\npong\r\n"
 
@@ -51,7 +52,7 @@ class Link(Job):
         self.listener: Listener | None = None
         self.pending: deque[Request] = deque()
         self.closed = False
-        self.has_answered = False
+        self._has_answered = False
         self.input_ended = False
         self.refusal = b""  # upstream's error, if it refused the setup
         self.allowance = 0.0  # seconds of silence that a blocking command adds to the deadline
@@ -188,7 +189,10 @@ class Link(Job):
 
     def data_received(self, data: bytes) -> None:
         self.active_at = monotonic()
-        self.has_answered = True
+        if not self._has_answered and data.startswith(_TURNED_AWAY):
+            self.close(f"{self.endpoint.label()} said: {data[1:200].decode('latin-1').strip()}")
+            return
+        self._has_answered = True
         self._reader.feed(data)
         replies = self._context.replies
         replies.promise_run()

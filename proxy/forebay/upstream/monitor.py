@@ -46,7 +46,11 @@ class Monitor:
         while not node.retired:
             self._poked.clear()
             self._probing_since = monotonic()
-            await self._probe()
+            failure = await self._probe()
+            if failure and monotonic() - self._probing_since < node.context.timeout:
+                failure = await self._probe()  # perhaps only that link was closed
+            if failure and not node.retired:
+                self._trip(failure)
             self._probing_since = None
             closely = monotonic() < node.closely_watched_until
             pause = self._close_watch_seconds if closely else PROBE_SECONDS
@@ -54,28 +58,24 @@ class Monitor:
             if not node.down:
                 await wait_for_event(self._poked, pause - RETRY_SECONDS)
 
-    async def _probe(self) -> None:
+    async def _probe(self) -> str:
+        """Returns why the node did not answer, if it did not."""
         node, topology = self._node, self._topology
         link = self._link
         if link is None or link.closed or link.profile is not topology.own_profile:
             if link is not None:
                 link.close("its credentials changed")
             link = self._link = node.open_link(topology.own_profile, None)
-        fresh, era, sent_at = not link.has_answered, node.era, monotonic()
+        era, sent_at = node.era, monotonic()
         calls = [Call(frame) for frame in ([_INFO, _NODES] if topology.clustered else [_INFO])]
         for call in calls:
             link.send(call)
         replies = [await call.result for call in calls]
         failure = calls[-1].failure
-        if node.retired:
-            return
-        if not failure:
+        if not failure and not node.retired:
             self._recover()
             self._compare(replies, sent_at, era)
-        elif fresh or monotonic() - sent_at >= node.context.timeout:
-            self._trip(failure)
-        else:
-            self._poked.set()  # perhaps only this link was closed
+        return failure
 
     def _trip(self, cause: str) -> None:
         if not self._node.down:

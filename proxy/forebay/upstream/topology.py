@@ -68,6 +68,13 @@ class Topology:
         self._changed()
 
     def set_owners(self, owners: list[Node | None]) -> None:
+        if self.clustered and None in owners:
+            # During a failover, a node can hear of the demotion before the promotion, and then
+            # knows no owner. The old owner knows better.
+            owners = [
+                old if new is None and old is not None and not old.down else new
+                for old, new in zip(self._owners, owners, strict=True)
+            ]
         if self.clustered and owners == self._owners:
             return
         changed: set[Node | None] = set()

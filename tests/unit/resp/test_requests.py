@@ -64,12 +64,18 @@ def test_random_commands_survive_random_splits(seed):
         (b"*1\r\n$99999999999999999999999\r\n", "invalid bulk length"),
         (b"*1\r\n+OK\r\n", "expected '\\$', got '\\+'"),
         (b'"open\n', "unbalanced quotes"),
+        (b"GET 'a'b\n", "unbalanced quotes"),
     ],
 )
 def test_malformed_input_is_refused_however_it_arrives(stream, message):
     for chunks in ([stream], [bytes([byte]) for byte in stream]):
         with pytest.raises(ProtocolError, match=message):
             read(chunks)
+
+
+def test_a_length_that_never_ends_is_refused():
+    with pytest.raises(ProtocolError, match="too big bulk count string"):
+        read([b"*1\r\n$" + b"1" * 65536])
 
 
 def test_a_huge_declared_length_reserves_nothing():

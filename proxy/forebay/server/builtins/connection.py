@@ -96,6 +96,7 @@ async def _lend_credentials(client: Client) -> None:
 async def reset(client: Client, words: list[bytes]) -> bytes:
     client.own.release()
     client.own.take_pushes()
+    client.own.watch_failed = False
     client.set_profile(client.topology.profile)
     client.name = b""
     client.redirects_to = 0

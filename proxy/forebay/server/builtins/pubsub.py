@@ -26,7 +26,7 @@ async def subscribe(client: Client, words: list[bytes]) -> bytes:
         for node in list(topology.primaries):
             if node is not main and await _exchange(client, node, verb, node_local):
                 client.disconnect("only some nodes took its subscription")
-    return client.own.take_pushes() + failure
+    return _acknowledgements(client) + failure
 
 
 async def unsubscribe(client: Client, words: list[bytes]) -> bytes:
@@ -43,7 +43,7 @@ async def unsubscribe(client: Client, words: list[bytes]) -> bytes:
         if there and node is not main:
             await _exchange(client, node, verb, there)
     failure = await _exchange(client, main, verb, names)
-    return client.own.take_pushes() + failure
+    return _acknowledgements(client) + failure
 
 
 async def _by_slot(client: Client, verb: bytes, names: list[bytes]) -> bytes:
@@ -52,7 +52,12 @@ async def _by_slot(client: Client, verb: bytes, names: list[bytes]) -> bytes:
         holders = client.own.subscriptions.links[SHARD].get(name)
         route = _node_of(client, holders[0]) if holders else int(slot_of(name))
         failure = failure or await _exchange(client, route, verb, [name])
-    return client.own.take_pushes() + failure
+    return _acknowledgements(client) + failure
+
+
+def _acknowledgements(client: Client) -> bytes:
+    # CLIENT REPLY OFF does not silence them, so they then go out as the pushes that they are.
+    return b"" if client.muted else client.own.take_pushes()
 
 
 def _main_node(client: Client) -> Node:

@@ -36,4 +36,6 @@ async def _wait_on(client: Client, node: Node, frame: bytes) -> bytes:
         cause = marked[1:-2].decode(errors="replace")
         return own_error(f"WAIT must write the key forebay:wait first, but: {cause}")
     await client.lane.call_node(node, command("UNLINK", key))
+    if client.left:  # it has no link of its own any more, and WAIT would block a shared one
+        return own_error("the client left")
     return await client.lane.call_node(node, frame)
