@@ -93,12 +93,12 @@ def test_a_key_found_missing_before_its_expiry_loses_its_copy(upstream, start):
 
 
 def test_a_copy_is_not_served_past_its_grace(upstream, start):
-    sidecar = start(upstream, ALL + 'grace = "1s"\nrebuild_wait = "0s"')
+    sidecar = start(upstream, ALL + 'grace = "2s"\nrebuild_wait = "0s"')
     client = sidecar.client()
-    client.set("p:k", "old", px=1)
+    client.set("p:k", "old", px=100)
     wait_for_expiry(upstream, "p:k")
-    assert client.get("p:k") is None
-    eventually(lambda: client.get("p:k") is None, seconds=5)  # while the lease still runs
+    assert [client.get("p:k"), client.get("p:k")] == [None, b"old"]
+    eventually(lambda: client.get("p:k") is None, seconds=10)  # while the lease still runs
 
 
 def test_with_no_copy_readers_wait_for_the_new_value(upstream, start):

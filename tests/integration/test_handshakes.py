@@ -1,10 +1,12 @@
 """What clients send on connect, and what they need back."""
 
 import re
+import shutil
+import subprocess
 
 import pytest
 
-from support.servers import Cluster, Standalone
+from support.servers import Cluster, Sentinel, Standalone, free_port
 from support.wire import NIL, OK, bulk, decode
 
 MAINT = "CLIENT MAINT_NOTIFICATIONS ON moving-endpoint-type none"
@@ -135,3 +137,33 @@ def test_a_permission_revoked_through_the_sidecar_ends_local_answers(upstream, s
     assert operator.call("ACL SETUSER u resetkeys") == OK
     assert wire.call("GET k").startswith(b"-NOPERM")
     assert operator.call("ACL DELUSER u") == b":1\r\n"
+
+
+def test_a_client_can_log_in_to_a_primary_behind_sentinel(start, keep):
+    sentinel = keep(Sentinel())
+    sentinel.primary.client.config_set("requirepass", "pw")
+    assert start(sentinel).client(password="pw").set("k", 1)
+
+
+def test_a_client_can_log_in_though_the_first_seed_is_down(start, keep):
+    cluster = keep(Cluster(password="pw"))
+    cluster.url = f"redis://127.0.0.1:{free_port()},{cluster.url}"
+    assert start(cluster).client(password="pw").mset({"a": 1, "b": 2})
+
+
+def test_tls_to_upstream_is_verified(start, keep, tmp_path):
+    upstream, port = keep(Standalone()), free_port()
+    if not shutil.which("openssl") or not upstream.server.client.config_get("tls-port"):
+        pytest.skip("this needs openssl, and a server built with TLS")
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -days 1".split()
+    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(request, check=True, capture_output=True)
+    files = ["tls-key-file", str(key), "tls-cert-file", str(certificate)]
+    upstream.server.run("CONFIG", "SET", *files, "tls-auth-clients", "no", "tls-port", port)
+    upstream.url = f"rediss://127.0.0.1:{port}"
+    assert b"certificate verify failed" in start(upstream).wire().call("PING")
+    sidecar = start(upstream, variables={"SSL_CERT_FILE": str(certificate)})
+    client = sidecar.client()
+    client.set("k", 1)
+    sidecar.warm(client, "GET", "k")

@@ -154,7 +154,11 @@ class Discovery:
         if call.failure:
             raise ReplyError(call.failure)
         if link.profile.credentials is None:
-            self._topology.needs_password = reply.startswith(b"-NOAUTH")
+            topology = self._topology
+            topology.needs_password = reply.startswith(b"-NOAUTH")
+            if topology.needs_password and not topology.known:
+                # The first login goes here; the first seed may be down, or be a Sentinel.
+                topology.set_primary(topology.node_at(link.endpoint))
         if link.refusal or reply.startswith(_NOT_NOW):
             raise ReplyError(f"{link.endpoint.label()} said: {_text(reply)}")
         return reply
