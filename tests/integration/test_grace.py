@@ -196,3 +196,12 @@ def test_a_lease_outlives_its_holders_stay_in_a_database(standalone, start):
     eventually(lambda: sidecar.metric("rebuilds_open") == 0)
     standalone.server.client.client_kill_filter(_id=tracker["id"])
     assert resident.pipeline("BLPOP none 0.3", "SELECT 0")[1] == OK
+
+
+@pytest.mark.parametrize("write", ["MOVE p:k 1", "COPY p:k p:k REPLACE DB 1"])
+def test_a_write_into_another_database_removes_the_copy_there(standalone, start, write):
+    wire = start(standalone, ALL).wire()
+    wire.pipeline("SELECT 1", "SET p:k old PX 100", "BLPOP none 0.15")
+    assert wire.call("EXISTS forebay:rebuild:p:k") == b":1\r\n"
+    assert wire.pipeline("SELECT 0", "SET p:k new", write, "SELECT 1")[2] == b":1\r\n"
+    assert wire.call("EXISTS forebay:rebuild:p:k") == b":0\r\n"

@@ -15,6 +15,7 @@ ENTRY_OVERHEAD: Final = 310
 _HITS_THAT_PAY: Final = 3  # a fill costs Redis two commands and an invalidation
 _MAX_PENALTY: Final = 1024
 _SWEEP_STEP: Final = 1000
+_KEEP_EXPIRED_SECONDS: Final = 60.0
 
 
 class Source:
@@ -71,7 +72,6 @@ class Store:
     def __init__(self, max_bytes: i64) -> None:
         self.max_bytes = max_bytes
         self.max_entry_bytes = max_bytes // 8
-        self.keep_expired = 60.0  # seconds
         self.used: i64 = 0
         self.count: i64 = 0
         self.evictions: i64 = 0
@@ -130,7 +130,7 @@ class Store:
         """Gives back, a little at a time, the memory of entries that nobody reads any more."""
         for _ in range(_SWEEP_STEP):
             oldest = self.oldest
-            if oldest is None or now < oldest.deadline + self.keep_expired or oldest.filler:
+            if oldest is None or now < oldest.deadline + _KEEP_EXPIRED_SECONDS or oldest.filler:
                 return
             self.remove(oldest)
 

@@ -130,7 +130,9 @@ class ReadPath:
             reply = None if entry is None or client.lane.in_flight else entry.current(now)
             if entry is None or reply is None or entry.source.fenced_at <= read.floor:
                 self._forward(client, read)
-            elif read.fetched or entry.absent:
+            elif entry.absent and not read.fetched:
+                self._forward(client, read)  # a key that appears on another node is not announced
+            elif read.fetched:
                 read.rule.counters.misses += 1
                 read.settle(read.nil if entry.absent else reply)
             else:

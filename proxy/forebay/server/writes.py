@@ -88,7 +88,7 @@ class Write(Upkeep):
         ruled.wants_copy = False
         place = 0
         if name in (b"set", b"setex", b"psetex"):
-            place = ttl_place(name, words, False)
+            place = ttl_place(name, words)
             ruled.was_set = name == b"set" and len(words) == 3
             rule.counters.sets += 1
         elif name == b"mset":
@@ -96,7 +96,7 @@ class Write(Upkeep):
         elif name in (b"expire", b"pexpire") and follows_set and len(words) == 3:
             place = 2
         elif name == b"move" or (name == b"copy" and len(words) > 4):
-            self._note_destination(name, words, key, rule)
+            self._note_destination(words, key, rule)
         if not place:
             return False
         ruled.wants_copy = rule.grace > 0 and (
@@ -107,9 +107,11 @@ class Write(Upkeep):
         rule.counters.jittered += 1
         return True
 
-    def _note_destination(self, name: bytes, words: list[bytes], key: bytes, rule: Rule) -> None:
-        place = 4 if words[3 % len(words)].upper() == b"DB" else 5
-        database = parse_integer(words[2 if name == b"move" else min(place, len(words) - 1)])
+    def _note_destination(self, words: list[bytes], key: bytes, rule: Rule) -> None:
+        """MOVE and COPY with DB write the key in another database, where its companion is too."""
+        options = [word.upper() for word in words[3:-1]]
+        place = 4 + options.index(b"DB") if b"DB" in options else 2
+        database = parse_integer(words[place])
         if database is not None and 0 <= database < 2**31:
             self._note(key, rule, database)
 
