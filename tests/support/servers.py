@@ -197,7 +197,8 @@ class Cluster(Upstream):
     def agrees(self):
         views = self.on_each("CLUSTER", "NODES")
         replicas = sum(not server.is_primary() for server in self.servers)
-        return all(b"cluster_state:ok" in info for info in self.on_each("CLUSTER", "INFO")) and all(
+        complete = b"cluster_state:ok\r\ncluster_slots_assigned:%d\r\n" % len(self._owners)
+        return all(complete in info for info in self.on_each("CLUSTER", "INFO")) and all(
             b"handshake" not in view
             and view.count(b"\n") == len(self.servers)
             and view.count(b"slave") == replicas
