@@ -1,6 +1,6 @@
 """Replays a trace of keys as cache-aside traffic through redis-py, with and without Forebay.
 
-    python -m bench.trace TRACE
+    python -m bench.trace TRACE [--threads N]
 
 TRACE is an xz stream of big-endian 32-bit keys, the format of the cache2k benchmark's traces.
 Exits with 1 if a value is wrong, or if Redis does not run fewer commands under a rule.
@@ -11,7 +11,9 @@ import lzma
 import struct
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import redis
@@ -39,7 +41,7 @@ def replay(client, numbers):
     return wrong, queries
 
 
-def measure(upstream, flags, numbers):
+def measure(upstream, flags, numbers, threads):
     upstream.reset()
     with ExitStack() as stack:
         if flags is None:
@@ -49,7 +51,9 @@ def measure(upstream, flags, numbers):
             sidecar = stack.enter_context(Sidecar(upstream.url, "", *flags))
             client = sidecar.client()
         began = time.monotonic()
-        wrong, queries = replay(client, numbers)
+        with ThreadPoolExecutor(threads) as pool:
+            shares = (numbers[place::threads] for place in range(threads))
+            wrong, queries = map(sum, zip(*pool.map(partial(replay, client), shares), strict=True))
         seconds = time.monotonic() - began
         local = sidecar.hits() / len(numbers) if sidecar else 0
         return wrong, queries, local, upstream.commands(), seconds
@@ -58,9 +62,11 @@ def measure(upstream, flags, numbers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("trace", type=Path)
-    data = lzma.decompress(parser.parse_args().trace.read_bytes())
+    parser.add_argument("--threads", type=int, default=1)
+    options = parser.parse_args()
+    data = lzma.decompress(options.trace.read_bytes())
     numbers = [number for (number,) in struct.iter_unpack(">i", data)]
-    print(f"{len(numbers):,} reads of {len(set(numbers)):,} keys, one at a time\n")
+    print(f"{len(numbers):,} reads of {len(set(numbers)):,} keys, {options.threads} at a time\n")
     print("| Upstream | Through | Wrong | Origin queries | Local | Redis commands | Seconds |")
     print("|---|---|--:|--:|--:|--:|--:|")
     passed = True
@@ -68,7 +74,9 @@ def main():
         commands = {}
         with kind() as upstream:
             for name, flags in SETUPS.items():
-                wrong, queries, local, commands[name], seconds = measure(upstream, flags, numbers)
+                wrong, queries, local, commands[name], seconds = measure(
+                    upstream, flags, numbers, options.threads
+                )
                 passed &= wrong == 0
                 print(
                     f"| {kind.__name__} | {name} | {wrong} | {queries:,} | {local:.1%} "
