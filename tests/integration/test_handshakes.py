@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import pytest
+import redis
 
 from support.servers import Cluster, Sentinel, Standalone, free_port
 from support.wire import NIL, OK, bulk, decode
@@ -153,14 +154,17 @@ def test_a_client_can_log_in_though_the_first_seed_is_down(start, keep):
 
 def test_tls_to_upstream_is_verified(start, keep, tmp_path):
     upstream, port = keep(Standalone()), free_port()
-    if not shutil.which("openssl") or not upstream.server.client.config_get("tls-port"):
-        pytest.skip("this needs openssl, and a server built with TLS")
+    if not shutil.which("openssl"):
+        pytest.skip("this needs openssl")
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -days 1".split()
     request += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
     subprocess.run(request, check=True, capture_output=True)
     files = ["tls-key-file", str(key), "tls-cert-file", str(certificate)]
-    upstream.server.run("CONFIG", "SET", *files, "tls-auth-clients", "no", "tls-port", port)
+    try:
+        upstream.server.run("CONFIG", "SET", *files, "tls-auth-clients", "no", "tls-port", port)
+    except redis.RedisError:  # the embedded extra's server knows the option, and dies of it
+        pytest.skip("this server is built without TLS")
     upstream.url = f"rediss://127.0.0.1:{port}"
     assert b"certificate verify failed" in start(upstream).wire().call("PING")
     sidecar = start(upstream, variables={"SSL_CERT_FILE": str(certificate)})
