@@ -6,7 +6,7 @@ import pytest
 from support import eventually
 from support.relay import Relay
 from support.servers import Standalone, slot
-from support.wire import OK, QUEUED, bulk, decode
+from support.wire import OK, QUEUED, Wire, bulk, decode
 
 RULE = '[[rule]]\nprefix = "p:"'
 ABORTED = b"*-1\r\n"
@@ -114,10 +114,20 @@ def test_no_update_is_lost_when_upstream_takes_no_more_links(start, keep, full_b
     assert direct.get("n") == b"500"
 
 
-def test_a_login_inside_a_transaction_is_not_put_off_past_its_writes(upstream, start):
-    wire = start(upstream).wire()
-    assert wire.pipeline("MULTI", "AUTH default x", "SET k 1", "EXEC")[3].startswith(b"-")
-    assert not upstream.direct("k").exists("k")
+def test_a_login_inside_a_transaction_acts_as_in_redis(start, keep):
+    upstream = keep(Standalone())
+    upstream.server.run("ACL", "SETUSER", "reader", "on", ">pw", "%R~*", "+@all")
+    sidecar = start(upstream)
+    commands = ["MULTI", "AUTH reader pw", "SET k 1", "EXEC", "ACL WHOAMI"]
+    direct = Wire(upstream.server.port)
+    assert sidecar.wire().pipeline(*commands) == direct.pipeline(*commands)
+    direct.close()
+    assert sidecar.wire().pipeline("WATCH k", "ACL WHOAMI")[1] == bulk("default")
+
+
+def test_tracking_that_would_miss_a_transactions_reads_is_refused(upstream, start):
+    replies = start(upstream).wire(3).pipeline("MULTI", "CLIENT TRACKING ON", "GET k", "EXEC")
+    assert replies[3].startswith(b"-")
 
 
 def test_a_script_can_be_loaded_and_run_in_one_transaction(upstream, start):

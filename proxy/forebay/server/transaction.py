@@ -37,10 +37,10 @@ _FORGIVEN: Final = (b"-ERR MULTI calls can not be nested", _NO_WATCH)
 # Built-in commands that mean the same on any link when they are part of a transaction.
 _RUN_UPSTREAM: Final = frozenset(
     b"watch unwatch wait waitaof monitor select client|unpause script|kill function|kill "
-    b"function|stats module|load module|loadex module|unload".split()
+    b"function|stats module|load module|loadex module|unload auth hello".split()
 )
-# These would run after EXEC, too late for the commands behind them.
-_CHANGE_WHAT_FOLLOWS: Final = (b"auth", b"hello", b"client|tracking")
+# These run upstream in their place, and again after EXEC so that the client follows its link.
+_CHANGE_PROFILE: Final = (b"select", b"auth", b"hello")
 
 
 class Queued(NamedTuple):
@@ -161,10 +161,9 @@ class Transaction:
 
     async def _execute(self) -> bytes | None:
         client = self._client
-        for queued in self._commands[:-1]:
-            if queued.built_in and queued.spec.name in _CHANGE_WHAT_FOLLOWS:
-                name = queued.spec.name.decode().replace("|", " ").upper()
-                return await self._refuse(own_error(f"send {name} before MULTI; nothing was run"))
+        if any(queued.spec.name == b"client|tracking" for queued in self._commands[:-1]):
+            # It would run after EXEC, too late for the reads behind it.
+            return await self._refuse(own_error("send CLIENT TRACKING before MULTI; nothing ran"))
         slot = self._slot()
         if slot == MANY_SLOTS:
             commands = [(queued.spec, queued.frame) for queued in self._commands]
@@ -244,7 +243,7 @@ class Transaction:
 
     async def _conclude(self, reply: bytes) -> None:
         """Runs the commands that concern this connection, and puts their replies in place."""
-        local = self._selects or any(queued.built_in for queued in self._commands)
+        local = any(each.built_in or each.spec.name in _CHANGE_PROFILE for each in self._commands)
         if not local or reply[0] != ARRAY or is_nil(reply):
             self._write.settle(reply)
             return
@@ -253,7 +252,9 @@ class Transaction:
         self._write.settle(b"")
         ran = zip(self._commands, self._verdicts[1:], strict=True)
         for place, queued in enumerate([queued for queued, seen in ran if seen == QUEUED]):
-            if queued.built_in or (queued.spec.name == b"select" and results[place] == OK):
+            if queued.built_in or (
+                queued.spec.name in _CHANGE_PROFILE and not is_error(results[place])
+            ):
                 result = await self._services.run_built_in(self._client, queued.spec, queued.frame)
                 results[place] = result or OK
         self._client.answer(array(results))
