@@ -17,9 +17,10 @@ REQUEST_PATH = {
     "sketches": "bloom frequency hotkeys recent",
     "cache": "admission jitter rules store",
     "upstream": "batch context endpoint lane link node redirects request split topology",
-    "coherence": "coherence keyspace tracker view",
-    "rebuild": "companions leases miss rebuilds restraint",
-    "server": "client forwarding own_links reads services session subscriptions writes",
+    "coherence": "coherence fills keyspace sampling tracker view",
+    "rebuild": "companions leases miss rebuilds restraint second_delete",
+    "server": "client fallback forwarding local multi_read own_links reads services session "
+    "subscriptions writes",
 }
 
 

@@ -14,19 +14,24 @@ from typing import TypeVar
 from forebay.admin.http import Admin
 from forebay.cache.rules import Rule, Rules
 from forebay.cache.store import Store
+from forebay.cache.traffic import TrafficWatch
 from forebay.coherence.coherence import Coherence
 from forebay.coherence.feed import Feeds
 from forebay.coherence.keyspace import KeyspaceFilters
+from forebay.coherence.sampling import SAMPLE_SECONDS
 from forebay.config.addresses import Address, Upstream
 from forebay.config.settings import RuleSettings, Settings
 from forebay.rebuild.companions import Companions
 from forebay.rebuild.rebuilds import Rebuilds
+from forebay.rebuild.second_delete import SecondDeletes
+from forebay.server import fallback
 from forebay.server.builtins.clients import FIRST_CLIENT_ID
 from forebay.server.builtins.forebay_command import ForebayCommand
 from forebay.server.builtins.registry import BuiltIns
 from forebay.server.client import Client
 from forebay.server.forwarding import Forwarder
 from forebay.server.listener import drain, listen
+from forebay.server.local import LocalCache
 from forebay.server.reads import ReadPath
 from forebay.server.rerouting import follow_topology
 from forebay.server.services import Services
@@ -71,6 +76,7 @@ async def serve(
         admin.accepting = False
         server.close()
         await drain(services.clients, settings.timeout)
+        await services.forwarder.writes.second_deletes.flush(settings.timeout)
         if address.path:
             Path(address.path).unlink(missing_ok=True)
     finally:
@@ -89,8 +95,7 @@ async def _bind(address: Address, flag: str, binding: Awaitable[_Bound]) -> _Bou
 def _wire(settings: Settings, upstream: Upstream) -> Services:
     enabled = settings.mode == "on"
     rules = Rules([_make_rule(rule, enabled) for rule in settings.all_rules()])
-    tightest = min((rule.max_staleness for rule in rules.all if rule.max_staleness), default=3.0)
-    heartbeat = min(max(tightest / 3, 0.005), 1.0)
+    heartbeat = min(rule.heartbeat() for rule in [rules.none, *rules.all])
     topology = _connect(settings, upstream, heartbeat)
     store = Store(settings.cache.max_memory if enabled else 0)
     filters = KeyspaceFilters(topology)
@@ -98,6 +103,8 @@ def _wire(settings: Settings, upstream: Upstream) -> Services:
     detector = HotKeyDetector(monotonic())
     companions = Companions()
     rebuilds = Rebuilds(coherence, companions)
+    local = LocalCache(rules, coherence, detector, rebuilds)
+    second_deletes = SecondDeletes(coherence, companions)
     clients: dict[int, Client] = {}
     topology.on_change.append(partial(follow_topology, clients))
 
@@ -105,10 +112,14 @@ def _wire(settings: Settings, upstream: Upstream) -> Services:
     every(0.1, Feeds(topology, filters, rules.all).tick)
     every(1.0, detector.tick)
     every(1.0, rebuilds.tick)
+    every(1.0, TrafficWatch(rules).tick)
+    every(SAMPLE_SECONDS, local.sampler.tick)
+    if local.fallback.is_wanted:
+        every(fallback.TICK_SECONDS, local.fallback.tick)
     return Services(
-        ReadPath(rules, coherence, detector, rebuilds),
-        Forwarder(WritePath(rules, coherence, detector, companions, rebuilds)),
-        BuiltIns(clients, ForebayCommand(rules, store, detector)).run,
+        ReadPath(local),
+        Forwarder(WritePath(rules, coherence, detector, companions, rebuilds, second_deletes)),
+        BuiltIns(clients, ForebayCommand(rules, store, detector), local.fallback).run,
         clients,
     )
 
@@ -150,7 +161,11 @@ def _make_rule(settings: RuleSettings, enabled: bool) -> Rule:
         rule.grace_for_all = settings.grace_for == "all"
         rule.lease = settings.lease
         rule.rebuild_wait = settings.rebuild_wait
+        rule.fills_with_nx = settings.fills_with_nx
+        rule.stale_if_error = settings.stale_if_error
+        rule.double_delete = settings.double_delete
         # At a bound of zero the filter would need two round trips to save one.
-        rule.bloom = settings.bloom and settings.max_staleness > 0
+        rule.bloom = settings.bloom is True and settings.max_staleness > 0
+        rule.bloom_is_automatic = settings.bloom == "auto" and settings.max_staleness > 0
         rule.bloom_error_rate = settings.bloom_error_rate
     return rule

@@ -1,7 +1,8 @@
-"""A loopback relay in front of a server, which can hold or cut what passes."""
+"""A loopback relay in front of a server, which can hold, delay, swallow or cut what passes."""
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 from support.servers import Closing, free_port
@@ -15,6 +16,9 @@ class Passage:
         self.replies_flow = threading.Event()
         self.replies_flow.set()
         self.closed = False
+        self.delay = 0.0  # seconds for each piece, either way
+        self.blackholed = False  # for good: nothing passes, not even the end of the stream
+        self._ended = threading.Event()
         self._sockets = (near, far)
 
     def start(self):
@@ -32,12 +36,18 @@ class Passage:
                     self.replies_flow.wait()
                 elif len(self.sent) < 4096:
                     self.sent += data
-                target.sendall(data)
+                if self.delay:
+                    time.sleep(self.delay)
+                if not self.blackholed:
+                    target.sendall(data)
+        if is_reply and self.blackholed and not self.closed:
+            self._ended.wait()
         self.cut()
         source.close()
 
     def cut(self):
         self.closed = True
+        self._ended.set()
         for end in self._sockets:
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
@@ -64,8 +74,9 @@ class Relay(Closing):
                 except OSError:
                     near.close()
                 else:
-                    self._passages.append(Passage(near, far))
-                    self._passages[-1].start()
+                    passage = Passage(near, far)
+                    passage.start()
+                    self._passages = [*self.passages(), passage]
 
     def passages(self, tracking=None):
         return [

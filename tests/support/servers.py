@@ -232,6 +232,26 @@ class Cluster(Upstream):
         self.begin_move(number, target)
         self.finish_move(number, target)
 
+    def can_move_atomically(self):
+        usage = b" ".join(self.servers[0].run("CLUSTER", "HELP"))
+        return b"MIGRATESLOTS" in usage or b"MIGRATION " in usage
+
+    def move_atomically(self, number, target):
+        """As Redis 8.4 and Valkey 9 can, with no ASK."""
+        source = self._owners[number]
+        if b"MIGRATESLOTS" in b" ".join(source.run("CLUSTER", "HELP")):
+            source.run("CLUSTER", "MIGRATESLOTS", "SLOTSRANGE", number, number, "NODE", target.id)
+        else:
+            target.run("CLUSTER", "MIGRATION", "IMPORT", number, number)
+        self._owners[number] = target
+        eventually(lambda: all(self._owner_for(s, number) == target.id for s in self.servers))
+
+    def _owner_for(self, server, number):
+        for first, last, primary, *_ in server.run("CLUSTER", "SLOTS"):
+            if first <= number <= last:
+                return primary[2]
+        return None
+
     def fail_over(self, primary):
         replica = self.replicas[primary]
         replica.run("CLUSTER", "FAILOVER")

@@ -12,7 +12,7 @@ from forebay.server.services import Services
 class Admin:
     def __init__(self, services: Services) -> None:
         self.accepting = False
-        self._topology = services.reads.coherence.topology
+        self._topology = services.reads.local.coherence.topology
         self._registry = CollectorRegistry()
         self._registry.register(Metrics(services))
         ProcessCollector(namespace="forebay", registry=self._registry)

@@ -27,6 +27,15 @@ _PER_RULE: dict[str, tuple[str, Callable[[Counters], int]]] = {
         "Reads answered nil by the keyspace filter",
         lambda counters: counters.bloom_rejections,
     ),
+    "stale_hits": (
+        "Reads answered from an old copy during an outage",
+        lambda counters: counters.stale_hits,
+    ),
+    "sampled_answers": ("Local answers checked against Redis", lambda counters: counters.samples),
+    "bound_violations": (
+        "Sampled answers that were outside their bound",
+        lambda counters: counters.violations,
+    ),
     "sets": ("SETs of keys under a rule", lambda counters: counters.sets),
     "sets_jittered": ("SETs whose TTL got jitter", lambda counters: counters.jittered),
     "sets_copied": ("SETs that got a grace copy", lambda counters: counters.copied),
@@ -57,7 +66,7 @@ def _gauge(name: str, meaning: str, value: float) -> Metric:
 class Metrics(Collector):
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._coherence = services.reads.coherence
+        self._coherence = services.reads.local.coherence
         self._topology = self._coherence.topology
 
     def collect(self) -> Iterator[Metric]:
@@ -69,7 +78,7 @@ class Metrics(Collector):
         yield from self._upstream()
 
     def _rules(self) -> Iterator[Metric]:
-        reads = self._services.reads
+        reads = self._services.reads.local
         rules = [reads.rules.none, *reads.rules.all]
         for name, (meaning, read) in _PER_RULE.items():
             samples = [([rule.label], read(rule.counters)) for rule in rules]
@@ -86,6 +95,14 @@ class Metrics(Collector):
                 for outcome in OUTCOMES
             ],
         )
+        unmatched = [([rule.label], not rule.counters.commands()) for rule in reads.rules.all]
+        meaning = "1 while the rule has matched no key"
+        yield _family(GaugeMetricFamily, "rule_unmatched", meaning, ["rule"], unmatched)
+        deletes = self._services.forwarder.writes.second_deletes
+        outcomes = [([outcome], count) for outcome, count in deletes.outcomes.items()]
+        meaning = "Deletes repeated for double_delete"
+        yield _family(CounterMetricFamily, "second_deletes", meaning, ["outcome"], outcomes)
+        yield _gauge("second_deletes_pending", "Those not sent yet", deletes.pending())
         yield _gauge("rebuilds_open", "Keys with a lease or waiters", len(reads.rebuilds.flights))
         yield _counter(
             "companion_refusals",
@@ -100,7 +117,7 @@ class Metrics(Collector):
             [
                 ([rule.label], self._coherence.filters.is_complete(rule))
                 for rule in rules
-                if rule.bloom
+                if rule.bloom or rule.bloom_is_automatic
             ],
         )
 
@@ -113,7 +130,7 @@ class Metrics(Collector):
         yield _counter("invalidations", "Keys that Redis announced", coherence.invalidations)
         refused = sum(view.refused_until > 0 for view in coherence.tracked)
         yield _gauge("tracking_refused", "Users for whom upstream refuses tracking", refused)
-        hottest = self._services.reads.detector.hottest()
+        hottest = self._services.reads.local.detector.hottest()
         rate = hottest[0].rate if hottest else 0
         yield _gauge("hottest_key_reads_per_second", "Read rate of the hottest key", rate)
 

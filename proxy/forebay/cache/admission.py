@@ -14,11 +14,12 @@ _READS_UNDER_RULE: Final = 2
 
 
 def admits_new(
-    store: Store, sketch: FrequencySketch, key: bytes, rule: Rule, reads: i64, now: float
+    store: Store, sketch: FrequencySketch, name: bytes, rule: Rule, reads: i64, now: float
 ) -> bool:
+    """`name` is a string's key, or the whole command that reads a hash."""
     if reads < (_READS_UNDER_RULE if rule.max_staleness > 0 else HOT_READS):
         return False
-    if ENTRY_OVERHEAD + len(key) > store.max_entry_bytes:
+    if 2 * (ENTRY_OVERHEAD + len(name)) > store.max_entry_bytes:
         return False
     victim = store.oldest
     if victim is None or not store.is_full() or victim.current(now) is None:

@@ -12,7 +12,7 @@ _MAX_TTL_MS: Final = 10**15
 _IN_MILLISECONDS: Final = {b"EX": b"PX", b"SETEX": b"PSETEX", b"EXPIRE": b"PEXPIRE"}
 
 
-def ttl_place(name: bytes, arguments: list[bytes]) -> int:
+def ttl_place(name: bytes, arguments: list[bytes], rule: Rule) -> int:
     """Where a SET, SETEX or PSETEX has a TTL that may get jitter, or 0."""
     if name != b"set":
         return 2
@@ -23,7 +23,7 @@ def ttl_place(name: bytes, arguments: list[bytes]) -> int:
         if option in (b"EX", b"PX") and not found and place + 1 < len(arguments):
             place += 1
             found = place
-        elif option not in (b"XX", b"GET"):
+        elif option not in (b"XX", b"GET") and not (option == b"NX" and rule.fills_with_nx):
             return 0
         place += 1
     return found

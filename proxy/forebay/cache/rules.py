@@ -15,10 +15,21 @@ class Counters:
         self.hits: i64 = 0
         self.misses: i64 = 0
         self.bloom_rejections: i64 = 0
+        self.nils: i64 = 0  # reads that found no key, wherever they were answered
+        self.stale_hits: i64 = 0
+        self.samples: i64 = 0
+        self.violations: i64 = 0
+        self.writes: i64 = 0
         self.sets: i64 = 0
         self.jittered: i64 = 0
         self.copied: i64 = 0
         self.rebuilds: dict[str, int] = {}
+
+    def reads(self) -> i64:
+        return self.hits + self.misses + self.bloom_rejections + self.stale_hits
+
+    def commands(self) -> i64:
+        return self.reads() + self.writes
 
     def count_rebuild(self, outcome: str) -> None:
         self.rebuilds[outcome] = self.rebuilds.get(outcome, 0) + 1
@@ -39,9 +50,17 @@ class Rule:
         self.grace_for_all = False
         self.lease = 0.0
         self.rebuild_wait = 0.0
-        self.bloom = False
+        self.fills_with_nx = False
+        self.stale_if_error = 0.0
+        self.double_delete = 0.0
+        self.bloom = False  # whether the filter is wanted now
+        self.bloom_is_automatic = False
         self.bloom_error_rate = 0.01
         self.counters = Counters()
+
+    def heartbeat(self) -> float:
+        """How often a fence must go out for its reads never to wait for one."""
+        return min(max(self.max_staleness / 3, 0.005), 1.0) if self.max_staleness else 1.0
 
 
 @final
@@ -50,6 +69,7 @@ class Rules:
         self.none = Rule(b"", "(none)")
         self.all = rules
         self.any_active = any(rule.active for rule in rules)
+        self.any_automatic_bloom = any(rule.bloom_is_automatic for rule in rules)
         self._by_prefix = {rule.prefix: rule for rule in rules}
         if any(OWN_PREFIX.startswith(rule.prefix) for rule in rules):
             self._by_prefix[OWN_PREFIX] = self.none

@@ -4,6 +4,7 @@ An entry outlives its reply. What is left remembers whether the last copy paid f
 is how keys that are written too often, by anyone, stay out of the cache.
 """
 
+from math import inf
 from typing import Final, final
 
 from mypy_extensions import i64, mypyc_attr
@@ -11,7 +12,8 @@ from mypy_extensions import i64, mypyc_attr
 from forebay.cache.rules import Rule
 
 # The entry, its dictionary slot, and the headers and padding of two bytes objects.
-ENTRY_OVERHEAD: Final = 310
+ENTRY_OVERHEAD: Final = 330
+_HASH_READ_OVERHEAD: Final = 330  # the command, and at worst a set of its own in `of_hash`
 _HITS_THAT_PAY: Final = 3  # a fill costs Redis two commands and an invalidation
 _MAX_PENALTY: Final = 1024
 _SWEEP_STEP: Final = 1000
@@ -26,23 +28,58 @@ class Source:
         self.fenced_at = float("-inf")  # when its last answered fence was sent
         self.lost = False
 
+    def proves_absence(self, floor: float) -> bool:
+        """Whether it would have heard of a key's creation, as late as `floor`."""
+        return True
+
 
 _NO_SOURCE: Final = Source()
 
 
 @final
+class Shelf:
+    """The entries of those who see the same data."""
+
+    def __init__(self) -> None:
+        self.strings: dict[bytes, Entry] = {}  # by key
+        # By command, for each protocol. So no field is fetched that nobody asked for.
+        self.hash_reads: dict[int, dict[bytes, Entry]] = {2: {}, 3: {}}
+        self.of_hash: dict[bytes, set[Entry]] = {}  # those that a write of the key must void
+
+    def is_empty(self) -> bool:
+        return not self.strings and not any(self.hash_reads.values())
+
+    def enlist(self, entry: "Entry") -> None:
+        self.of_hash.setdefault(entry.key, set()).add(entry)
+
+    def remove(self, entry: "Entry") -> None:
+        if not entry.command:
+            del self.strings[entry.key]
+            return
+        del self.hash_reads[entry.protocol][entry.command]
+        siblings = self.of_hash.get(entry.key)
+        if siblings is not None:
+            siblings.discard(entry)
+            if not siblings:
+                del self.of_hash[entry.key]
+
+
+@final
 @mypyc_attr(acyclic=True)  # always unlinked by hand, so the collector need not walk a full cache
 class Entry:
-    def __init__(self, key: bytes, rule: Rule, index: "dict[bytes, Entry]") -> None:
+    def __init__(self, key: bytes, rule: Rule, shelf: Shelf) -> None:
         self.key = key
         self.rule = rule
-        self.index = index
+        self.shelf = shelf
+        self.command = b""  # the read of a hash that it answers; empty for a string
+        self.protocol: i64 = 3
         self.reply: bytes | None = None
         self.absent = False
         self.expires_soon = False
         self.source = _NO_SOURCE
         self.era: i64 = 0
         self.deadline = 0.0
+        self.refuted_at = inf  # when a sampled read got another reply from Redis
         self.hits: i64 = 0
         self.filler: Source | None = None  # set while a fill is on its way
         self.version: i64 = 0  # a fill that began under another version is dropped
@@ -82,19 +119,23 @@ class Store:
         oldest = self.oldest
         return oldest is not None and self.used + 2 * oldest.size > self.max_bytes
 
-    def add(self, key: bytes, rule: Rule, index: dict[bytes, Entry], now: float) -> Entry:
-        entry = Entry(key, rule, index)
+    def add(self, entry: Entry, now: float) -> None:
         entry.deadline = now
-        index[key] = entry
+        if entry.command:
+            entry.shelf.hash_reads[entry.protocol][entry.command] = entry
+        else:
+            entry.shelf.strings[entry.key] = entry
         self.count += 1
         self._link(entry)
         self.put(entry, None)
-        return entry
 
     def put(self, entry: Entry, reply: bytes | None) -> None:
         entry.reply = reply
         entry.hits = 0
+        entry.refuted_at = inf
         size: i64 = ENTRY_OVERHEAD + len(entry.key) + (0 if reply is None else len(reply))
+        if entry.command:
+            size += _HASH_READ_OVERHEAD + len(entry.command)
         self.used += size - entry.size
         entry.size = size
         while self.used > self.max_bytes and self.oldest is not None:
@@ -105,6 +146,14 @@ class Store:
         if entry is not self._newest:
             self._unlink(entry)
             self._link(entry)
+
+    def void_key(self, shelf: Shelf, key: bytes) -> None:
+        entry = shelf.strings.get(key)
+        if entry is not None:
+            self.void(entry)
+        if shelf.of_hash and key in shelf.of_hash:
+            for hash_read in shelf.of_hash.pop(key):
+                self.void(hash_read)
 
     def void(self, entry: Entry) -> None:
         """The key was written: drops the reply, and any fill on its way."""
@@ -120,7 +169,7 @@ class Store:
 
     def remove(self, entry: Entry) -> None:
         self._unlink(entry)
-        del entry.index[entry.key]
+        entry.shelf.remove(entry)
         self.used -= entry.size
         self.count -= 1
         entry.version += 1
@@ -130,7 +179,9 @@ class Store:
         """Gives back, a little at a time, the memory of entries that nobody reads any more."""
         for _ in range(_SWEEP_STEP):
             oldest = self.oldest
-            if oldest is None or now < oldest.deadline + _KEEP_EXPIRED_SECONDS or oldest.filler:
+            if oldest is None or oldest.filler:
+                return
+            if now < oldest.deadline + max(_KEEP_EXPIRED_SECONDS, oldest.rule.stale_if_error):
                 return
             self.remove(oldest)
 

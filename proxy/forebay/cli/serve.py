@@ -105,8 +105,12 @@ def _describe(rule: RuleSettings) -> str:
         f"jitter {rule.jitter}" if any(rule.jitter) else "no jitter",
         f"grace {rule.grace:g}s for {rule.grace_for} keys" if rule.grace else "no grace copies",
     ]
-    if rule.bloom:
-        parts.append(
-            "Bloom filter" if rule.max_staleness else "no Bloom filter (it needs staleness)"
-        )
+    if rule.bloom and not rule.max_staleness:
+        parts.append("no Bloom filter (it needs staleness)")
+    elif rule.bloom:
+        parts.append("Bloom filter on demand" if rule.bloom == "auto" else "Bloom filter")
+    if rule.stale_if_error:
+        parts.append(f"served {rule.stale_if_error:g}s into an outage")
+    if rule.double_delete:
+        parts.append(f"deleted again after {rule.double_delete:g}s")
     return f"protected  {prefix}: {', '.join(parts)}"

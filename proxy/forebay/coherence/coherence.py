@@ -43,7 +43,7 @@ class Coherence:
         self.on_announcement: list[Callable[[bytes, View], None]] = []
         self.fences = 0
         self.invalidations = 0
-        self._heartbeat = heartbeat
+        self.heartbeat = heartbeat
         self._views: dict[bytes, View] = {}
 
     def enter(self, profile: Profile) -> View:
@@ -73,7 +73,7 @@ class Coherence:
                 view.profile,
                 self.topology.clustered,
                 self.store,
-                view.entries,
+                view.shelf,
                 view,
                 self.max_age,
             )
@@ -101,12 +101,13 @@ class Coherence:
 
     def void(self, key: bytes) -> None:
         for view in self.tracked:
-            entry = view.entries.get(key)
-            if entry is not None:
-                self.store.void(entry)
+            self.store.void_key(view.shelf, key)
 
-    def blind_write_answered(self) -> None:
-        self.blind_write_at = monotonic()
+    def blind_write_answered(self, slot: i64) -> None:
+        now = self.blind_write_at = monotonic()
+        if self.topology.clustered:
+            for node in self.topology.primaries if slot < 0 else [self.topology.owner(slot)]:
+                node.blind_write_at = now
 
     def void_everything(self) -> None:
         for node in self.topology.nodes.values():
@@ -119,7 +120,7 @@ class Coherence:
         for view in list(self.tracked):
             for tracker in list(view.trackers.values()):
                 self._tick_tracker(view, tracker, now)
-            if not view.trackers and not view.entries and now >= view.refused_until:
+            if not view.trackers and view.shelf.is_empty() and now >= view.refused_until:
                 self.tracked.remove(view)
                 if view.clients == 0:
                     del self._views[view.profile.scope]
@@ -139,4 +140,4 @@ class Coherence:
         if tracker.lost:
             view.drop(tracker, now)
         else:
-            tracker.tick(now, self._heartbeat if unused < 0 else _KEEPALIVE_SECONDS)
+            tracker.tick(now, self.heartbeat if unused < 0 else _KEEPALIVE_SECONDS)

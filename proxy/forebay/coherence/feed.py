@@ -49,12 +49,16 @@ class Feeds:
             node.closely_watched_until = now + 1
             if (rule, node) not in self._running:
                 mirror = self._filters.mirrors.setdefault(rule, {})[node] = Mirror(node)
-                self._running[rule, node] = spawn(_Feed(self._topology, rule, mirror).run())
+                feed = _Feed(self._topology, self._filters, rule, mirror)
+                self._running[rule, node] = spawn(feed.run())
 
 
 class _Feed:
-    def __init__(self, topology: Topology, rule: Rule, mirror: Mirror) -> None:
+    def __init__(
+        self, topology: Topology, filters: KeyspaceFilters, rule: Rule, mirror: Mirror
+    ) -> None:
         self._topology = topology
+        self._filters = filters
         self._rule = rule
         self._mirror = mirror
         self._node = mirror.node
@@ -98,8 +102,7 @@ class _Feed:
             for _ in range(2):
                 decode(await link.call(command("PING")))
             self._mirror.fenced_at = sent_at
-            pause = min(max(self._rule.max_staleness / 3, 0.005), 1)
-            await wait_for_event(self._mirror.fence_wanted, pause)
+            await wait_for_event(self._mirror.fence_wanted, self._rule.heartbeat())
 
     async def _keep_filled(self) -> None:
         mirror, due = self._mirror, inf
@@ -141,6 +144,7 @@ class _Feed:
                 return False
             if cursor == b"0" and mirror.building is fresh:
                 mirror.filter, mirror.era = fresh, era
+                self._filters.generation += 1
                 self._capacity = max(MIN_CAPACITY, fresh.count * 2)
                 self._retry_seconds = 0.0
                 break

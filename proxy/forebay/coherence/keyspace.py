@@ -9,7 +9,6 @@ from forebay.cache.rules import Rule
 from forebay.coherence.tracker import invalidated_keys
 from forebay.commands.slots import NO_SLOT, slot_of
 from forebay.sketches.bloom import BloomFilter
-from forebay.sketches.recent import RecentKeys
 from forebay.upstream.link import Link, Listener
 from forebay.upstream.node import Node
 from forebay.upstream.topology import Topology
@@ -70,18 +69,16 @@ class Mirror(Listener):
 class KeyspaceFilters:
     def __init__(self, topology: Topology) -> None:
         self.mirrors: dict[Rule, dict[Node, Mirror]] = {}
+        self.generation = 0  # rises with every scan that is completed
         self._topology = topology
-        self._recent = RecentKeys()
 
-    def rejects(
+    def says_absent(
         self, rule: Rule, key: bytes, scope: bytes, now: float, blind_write_at: float
     ) -> bool:
-        """A key that is asked for again is let through, so that its readers share one lease."""
         mirror = self._mirror(rule, key)
         if mirror is None or scope != self._topology.own_profile.scope:
             return False
-        absent = mirror.says_absent(key, now - rule.max_staleness, blind_write_at)
-        return absent and not self._recent.repeats(key, now, rule.lease)
+        return mirror.says_absent(key, now - rule.max_staleness, blind_write_at)
 
     def add(self, rule: Rule, key: bytes) -> None:
         mirror = self._mirror(rule, key)

@@ -5,25 +5,24 @@ any command on this link is answered, every write before its sending has been an
 the fence. Fills and invalidations are applied in wire order.
 """
 
-import random
 from time import monotonic
 from typing import Final, final
 
 from mypy_extensions import i64
 
-from forebay.cache.store import Entry, Source, Store
+from forebay.cache.store import Shelf, Source, Store
 from forebay.resp.encoding import command, decode
-from forebay.resp.replies import integer_of, is_error, is_nil
+from forebay.resp.replies import is_error
 from forebay.upstream.batch import Job
 from forebay.upstream.endpoint import Profile
 from forebay.upstream.link import Link, Listener
 from forebay.upstream.node import Node
+from forebay.upstream.redirects import is_outage
 from forebay.upstream.request import Recipient, Request
 
 MAX_OPEN_FILLS: Final = 1024
 PATIENCE_SECONDS: Final = 0.2  # after this, reads that wait for a fence are forwarded instead
-_AGE_SPREAD: Final = 0.1
-_SOON_MS: Final = 60_000
+_CLOSE_WATCH_SECONDS: Final = 1.0
 
 _PING: Final = command(b"PING")
 
@@ -43,6 +42,14 @@ class Changes:
         pass
 
 
+class Errand(Request):
+    """A keyed read on the tracking link, which can serve as a fence as well."""
+
+    def __init__(self, frame: bytes) -> None:
+        super().__init__(frame)
+        self.fence: Fence | None = None
+
+
 @final
 class Tracker(Source):
     def __init__(
@@ -51,7 +58,7 @@ class Tracker(Source):
         profile: Profile,
         clustered: bool,
         store: Store,
-        entries: dict[bytes, Entry],
+        shelf: Shelf,
         changes: Changes,
         max_age: float,
     ) -> None:
@@ -63,15 +70,15 @@ class Tracker(Source):
         self.fences: i64 = 0
         self.invalidations: i64 = 0
         self.store = store
-        self.entries = entries
+        self.shelf = shelf
         self.changes = changes
         self.max_age = max_age
         self.open_fills: i64 = 0
         self._clustered = clustered
         self._node_era = node.era
         self._fence_frame = _PING
-        self._open: _Fence | None = None  # gathers this turn's waiters
-        self._sent: list[_Fence] = []
+        self._open: Fence | None = None  # gathers this turn's waiters
+        self._sent: list[Fence] = []
         self._sender = _FenceSender(self)
         self.link = node.open_link(profile, _Announcements(self))
         self.link.send(_Start(self))
@@ -85,14 +92,19 @@ class Tracker(Source):
     def void_all(self) -> None:
         self.era += 1
 
-    def fill(self, entry: Entry) -> None:
-        entry.filler = self
-        self.open_fills += 1
+    def proves_absence(self, floor: float) -> bool:
+        if not self._clustered:
+            return True
+        # Once its slot is on the move, a key is created on another node, and this one is silent.
+        self.node.closely_watched_until = monotonic() + _CLOSE_WATCH_SECONDS
+        return self.node.settled_at > floor and self._node_era == self.node.era
+
+    def send(self, errand: Errand, key: bytes) -> None:
         self.used_at = monotonic()
-        self.link.send(_Fill(self, entry))
+        self.link.send(errand)
         if self._clustered:
             # A demoted primary still answers PING, but not for a key.
-            self._fence_frame = command(b"PTTL", entry.key)
+            self._fence_frame = command(b"PTTL", key)
 
     def await_fence(self, waiter: Waiter) -> None:
         """The waiter is woken once a fence sent after this call is answered, or overdue."""
@@ -101,10 +113,10 @@ class Tracker(Source):
             waiters.append(waiter)
             waiter.fences_awaited += 1
 
-    def _open_fence(self) -> "_Fence":
+    def _open_fence(self) -> "Fence":
         fence = self._open
         if fence is None:
-            fence = self._open = _Fence(self)
+            fence = self._open = Fence(self)
             self.node.context.sends.add(self._sender)
         return fence
 
@@ -114,7 +126,7 @@ class Tracker(Source):
             return
         self._sent.append(fence)
         last = self.link.last_unsent()
-        if isinstance(last, _Fill) and last.fence is None:
+        if isinstance(last, Errand) and last.fence is None:
             last.fence = fence  # it goes out no earlier, and proves as much
         else:
             self.fences += 1
@@ -122,10 +134,10 @@ class Tracker(Source):
             self.link.send(fence)
         self.link.run()
 
-    def fence_answered(self, fence: "_Fence", reply: bytes, sent_at: float) -> None:
+    def fence_answered(self, fence: "Fence", reply: bytes, sent_at: float) -> None:
         if not is_error(reply):
             self.fenced_at = sent_at
-        else:
+        elif not is_outage(reply):
             self.void_all()
             self._fence_frame = _PING
         self.late = False
@@ -154,7 +166,7 @@ class _FenceSender(Job):
 
 
 @final
-class _Fence(Request):
+class Fence(Request):
     def __init__(self, tracker: Tracker) -> None:
         super().__init__(_PING)
         self.tracker = tracker
@@ -188,51 +200,6 @@ class _Start(Request):
 
 
 @final
-class _Fill(Request):
-    def __init__(self, tracker: Tracker, entry: Entry) -> None:
-        super().__init__(command(b"GET", entry.key) + command(b"PTTL", entry.key))
-        self.more_replies = 1
-        self.tracker = tracker
-        self.entry = entry
-        self.version = entry.version
-        self.era = tracker.era
-        self.fence: _Fence | None = None
-
-    def settle(self, reply: bytes) -> None:
-        tracker, entry, earlier = self.tracker, self.entry, self.earlier
-        tracker.open_fills -= 1
-        if entry.version == self.version and entry.filler is tracker:
-            entry.filler = None
-            if earlier and not tracker.lost and self.era == tracker.era:
-                self._keep(earlier[0], reply)
-        if self.fence is not None:
-            tracker.fence_answered(self.fence, reply, self.sent_at)
-
-    def _keep(self, value: bytes, ttl_reply: bytes) -> None:
-        tracker, entry = self.tracker, self.entry
-        if is_error(value) or is_error(ttl_reply) or len(value) > tracker.store.max_entry_bytes:
-            entry.penalize()
-            if len(value) > tracker.store.max_entry_bytes:
-                entry.give_up()
-            tracker.store.put(entry, None)
-            return
-        tracker.fenced_at = self.sent_at
-        absent, ttl = is_nil(value), integer_of(ttl_reply)
-        if absent != (ttl == -2):
-            return  # it changed between the two commands
-        # The spread keeps a fleet from refilling in step.
-        lifetime = tracker.max_age * (1 - _AGE_SPREAD * random.random())
-        if ttl >= 0:
-            lifetime = min(lifetime, (ttl - 1) / 1000)  # Redis announces expiry late
-        entry.deadline = self.sent_at + lifetime
-        entry.absent = absent
-        entry.expires_soon = 0 <= ttl < _SOON_MS
-        entry.source = tracker
-        entry.era = tracker.era
-        tracker.store.put(entry, value)
-
-
-@final
 class _Announcements(Listener):
     def __init__(self, tracker: Tracker) -> None:
         self.tracker = tracker
@@ -245,9 +212,7 @@ class _Announcements(Listener):
             return
         for key in keys:
             tracker.invalidations += 1
-            entry = tracker.entries.get(key)
-            if entry is not None:
-                tracker.store.void(entry)
+            tracker.store.void_key(tracker.shelf, key)
             tracker.changes.announced(key)
 
     def lost(self, link: Link, cause: str) -> None:

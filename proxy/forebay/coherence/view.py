@@ -9,7 +9,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from forebay.cache.store import Entry
+from forebay.cache.store import Shelf
 from forebay.coherence.tracker import Changes, Tracker
 from forebay.upstream.endpoint import Profile
 from forebay.upstream.node import Node
@@ -26,7 +26,9 @@ class View(Changes):
         # Leases and copies are writes, and must not hold up clients' reads when writes are paused.
         self.upkeep_profile = self.profile.apart()
         self.listeners = listeners
-        self.entries: dict[bytes, Entry] = {}
+        self.shelf = Shelf()
+        # Fills are GETs, so MGET is answered here only if upstream has lately allowed it.
+        self.mget_allowed_until = 0.0
         self.trackers: dict[Node, Tracker] = {}
         self.watchers: dict[bytes, Callable[[], None]] = {}  # called when that key is announced
         self.clients: i64 = 0

@@ -7,6 +7,8 @@ from forebay.commands.spec import (
     CLUSTER_BUILT_IN,
     FORWARD,
     GET,
+    HASH_READ,
+    MGET,
     NO_EFFECT,
     READS,
     TRANSACTION,
@@ -33,6 +35,8 @@ _ALWAYS_KNOWN = HTTP | _arities("forebay/-2 client|setinfo/4 client|maint_notifi
 
 _HANDLING = {
     GET: _arities("get/2"),
+    MGET: _arities("mget/-2"),
+    HASH_READ: _arities("hget/3 hmget/-3 hgetall/2"),
     TRANSACTION: _arities("multi/1 exec/1 discard/1"),
     FORWARD: _arities("ping/-1 echo/2 msetnx/-3 msetex/-4 publish/3 spublish/3"),
     BUILT_IN: REFUSED
@@ -129,7 +133,7 @@ def _essentials() -> list[Spec]:
         return specs
 
     return [
-        *keyed("get/2 ttl/2 pttl/2 hget/3 hmget/-3 hgetall/2", READS, KeyRange(1)),
+        *keyed("get/2 ttl/2 pttl/2 hget/3 hmget/-3 hgetall/2 hpttl/-5", READS, KeyRange(1)),
         *keyed("mget/-2 exists/-2 touch/-2", READS, KeyRange(1, -1)),
         *keyed("set/-3 setex/4 psetex/4 expire/-3 pexpire/-3", WRITES, KeyRange(1)),
         *keyed("del/-2 unlink/-2", WRITES, KeyRange(1, -1)),

@@ -13,6 +13,8 @@ BUILT_IN: Final = 2  # a handler of that name answers it
 CLUSTER_BUILT_IN: Final = 3  # the same on a Cluster; forwarded otherwise
 TRANSACTION: Final = 4  # MULTI, EXEC and DISCARD
 ALONE: Final = 5  # it blocks, or must overtake what is blocked, so it gets a link of its own
+MGET: Final = 6
+HASH_READ: Final = 7
 
 # What a command does to the data.
 NO_EFFECT: Final = 0

@@ -19,6 +19,12 @@ def _comma_separated(value: object) -> object:
     )
 
 
+def _switch_or_auto(value: object) -> object:
+    if not isinstance(value, bool) and value != "auto":
+        raise ValueError(f'{value!r} is not understood; write true, false or "auto"')
+    return value
+
+
 class CacheSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", validate_default=True)
 
@@ -37,7 +43,10 @@ class RuleSettings(BaseModel):
     grace_for: Literal["hot", "all"] = "hot"
     lease: Annotated[Duration, Field(default="5s", ge=0.001)]
     rebuild_wait: Annotated[Duration, Field(default="500ms")]
-    bloom: bool = False
+    fills_with_nx: bool = False
+    stale_if_error: Annotated[Duration, Field(default="0s")]
+    double_delete: Annotated[Duration, Field(default="0s")]
+    bloom: Annotated[bool | Literal["auto"], BeforeValidator(_switch_or_auto)] = False
     bloom_error_rate: Annotated[float, Field(ge=1e-9, le=0.5)] = 0.01
 
 

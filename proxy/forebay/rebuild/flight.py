@@ -63,13 +63,17 @@ class Flight:
         return [
             read
             for read in self._readers
-            if read.recipient is client and read.reply is None and not read.waiting
+            if read.recipient is client
+            and read.reply is None
+            and not (read.waiting or read.rebuilt)
         ]
 
     def notice_write(self) -> None:
         """A write through this sidecar has ended the lease in Redis."""
         if self.lease is not None:
             self.lease.token = b""
+        for reader in self._readers:
+            reader.rebuilt = True
         self.notice_change()
 
     def notice_change(self) -> None:
@@ -163,15 +167,19 @@ class Flight:
         now = monotonic()
         lease = self._shared.leases.live(self._subject, now)
         reply = None if copy is None else bulk(copy)
+        if lease and reply:
+            lease.owes_nil = False
         for reader in readers:
             if reply is not None:
                 reader.conclude(outcomes.GRACE_COPY, reply)
             elif reader.waiting and not reader.recipient.left:
                 continue
-            elif lease and lease.holder is reader.recipient and not lease.rechecked:
-                lease.rechecked = True
+            elif lease and lease.grants_recheck(reader.recipient):
                 reader.conclude(outcomes.RECHECKED, None)
-            elif reader.recipient.left or not self._shared.restraint.allows_waits(self._rule, now):
+            elif reader.recipient.left:
+                reader.conclude(outcomes.UNPROTECTED, None)
+            elif not self._shared.restraint.allows_waits(self._rule, now):
+                self._shared.restraint.stop_protecting(self._key, now)
                 reader.conclude(outcomes.UNPROTECTED, None)
             else:
                 reader.waiting = True

@@ -16,7 +16,12 @@ class Lease:
     holder: Recipient
     ends: float
     token: bytes = b""  # empty while the lease is known only here, and not to the fleet
-    rechecked: bool = False
+    owes_nil: bool = True  # to the holder's second look, as in double-checked locking
+
+    def grants_recheck(self, client: Recipient) -> bool:
+        granted = self.owes_nil and client is self.holder
+        self.owes_nil = self.owes_nil and not granted
+        return granted
 
 
 class Leases:

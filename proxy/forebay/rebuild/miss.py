@@ -28,6 +28,7 @@ class Miss(Request):
         self.view = view
         self.nil = nil
         self.waiting = False  # it is known that someone else rebuilds the key
+        self.rebuilt = False  # the key has been written since, so a nil is no longer due
         self.gives_up_at = 0.0
 
     def is_followed_by_own_write(self) -> bool:

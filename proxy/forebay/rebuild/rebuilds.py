@@ -72,8 +72,7 @@ class Rebuilds:
         lease = self._leases.live((read.key, read.view), now)
         if lease is None:
             read.conclude(outcomes.LEASED, None)
-        elif lease.holder is read.recipient and not lease.rechecked:
-            lease.rechecked = True
+        elif lease.grants_recheck(read.recipient):
             read.conclude(outcomes.RECHECKED, None)
         return read.reply is not None
 
@@ -111,6 +110,8 @@ class Rebuilds:
 
     def _announced(self, key: bytes, view: View) -> None:
         """The write may have bypassed Forebay, and left the copy behind."""
+        if self._restraint.unset_keys:
+            self._restraint.unset_keys.pop(key, None)
         copied = self._copied.pop((key, view), None) if self._copied else None
         if copied is not None:
             self._copy(key, copied[1], view)

@@ -42,11 +42,14 @@ class Restraint:
     def allows_waits(self, rule: Rule, now: float) -> bool:
         return rule.rebuild_wait > 0 and now >= self._paused_until.get(rule, 0.0)
 
+    def stop_protecting(self, key: bytes, now: float) -> None:
+        self.unset_keys[key] = now + UNSET_SECONDS
+        if len(self.unset_keys) > MAX_UNSET_KEYS:
+            self.unset_keys.popitem(last=False)
+
     def waits_ended(self, key: bytes, rule: Rule, in_vain: bool, now: float) -> None:
         if in_vain:
-            self.unset_keys[key] = now + UNSET_SECONDS
-            if len(self.unset_keys) > MAX_UNSET_KEYS:
-                self.unset_keys.popitem(last=False)
+            self.stop_protecting(key, now)
         waits = self._waits.setdefault(rule, [])
         waits.append(in_vain)
         del waits[:-_WAITS_JUDGED]

@@ -10,7 +10,7 @@ ERROR: Final = 45  # -
 PUSH: Final = 62  # >
 ARRAY: Final = 42  # *
 _SET: Final = 126  # ~
-_MAP: Final = 37  # %
+MAP: Final = 37  # %
 _ATTRIBUTES: Final = 124  # |
 _BULK: Final = 36  # $
 _VERBATIM: Final = 61  # =
@@ -61,7 +61,7 @@ class ReplyReader(Buffer):
                         return 0
             elif kind in (ARRAY, _SET):
                 left += max(_length(data, position + 1, line_end), 0)
-            elif kind == _MAP:
+            elif kind == MAP:
                 left += 2 * _length(data, position + 1, line_end)
             elif kind == _ATTRIBUTES:
                 left += 2 * _length(data, position + 1, line_end) + 1

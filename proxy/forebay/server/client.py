@@ -5,7 +5,7 @@ from asyncio import Transport
 from time import monotonic
 from typing import Final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, trait
 
 from forebay.coherence.coherence import Coherence
 from forebay.coherence.tracker import Waiter
@@ -20,6 +20,20 @@ MAX_UNREAD_BYTES: Final = 256 * 1024 * 1024
 _WRITE_AT_BYTES: Final = 256 * 1024
 _BACKLOG_BYTES: Final = 32 * 1024 * 1024
 _BACKLOG_PATIENCE_SECONDS: Final = 1.0
+
+
+@trait
+class CacheableRead:
+    def answer_if_proved(self, now: float) -> bool:
+        """Its fences are back, or overdue."""
+        raise NotImplementedError
+
+    def forward(self) -> None:
+        raise NotImplementedError
+
+    def fall_back(self, now: float) -> bool:
+        """Takes an old copy if upstream is silent. Returns False while that may yet be needed."""
+        raise NotImplementedError
 
 
 class Client(Waiter):
@@ -39,7 +53,7 @@ class Client(Waiter):
         self.connected_at = self.active_at = monotonic()
         self.last_command = b"NULL"
         self.blind_writes: i64 = 0  # in flight
-        self.held: list[Request] = []  # reads that wait for a fence
+        self.held: list[CacheableRead] = []  # they wait for a fence
         self.closing = False  # nothing more is run; it closes once its replies are out
         self.starved_of_upstream = False
         self.replies_off = False
@@ -67,6 +81,21 @@ class Client(Waiter):
         request.recipient = self
         if not self.muted:
             self._enqueue(request)
+
+    def resolve_held(self) -> None:
+        """From the first read that the fences do not cover, all are forwarded."""
+        now = monotonic()
+        held, self.held = self.held, []
+        for read in held:
+            if self.lane.in_flight or not read.answer_if_proved(now):
+                read.forward()
+
+    def forward_held(self) -> None:
+        """Before anything else goes upstream, so that no read runs after a later command."""
+        if self.held:
+            for read in self.held:
+                read.forward()
+            self.held.clear()
 
     def answer(self, reply: bytes) -> None:
         if not self.muted:

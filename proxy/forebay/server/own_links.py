@@ -39,6 +39,11 @@ class OwnLinks(Listener):
             self.tracking or self.is_redirect_target or self.monitoring or self.subscriptions.any()
         )
 
+    def forget_watches(self) -> None:
+        self.watching = []
+        self.watched_slot = NO_SLOT
+        self.watch_failed = False
+
     def release_if_unneeded(self) -> None:
         if not (self.watching or self.expects_pushes() or self._lane.own_setup):
             self.release()

@@ -10,6 +10,7 @@ from forebay.server.reads import ReadPath
 
 # Runs while its client has nothing else in flight. Returns the reply, or None if it has queued one.
 BuiltIn = Callable[[Client, Spec, bytes], Awaitable[bytes | None]]
+Handler = Callable[[Client, list[bytes]], Awaitable[bytes]]
 
 
 @final

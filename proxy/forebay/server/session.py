@@ -15,6 +15,8 @@ from forebay.commands.spec import (
     BUILT_IN,
     CLUSTER_BUILT_IN,
     GET,
+    HASH_READ,
+    MGET,
     TRANSACTION,
     Spec,
 )
@@ -23,6 +25,7 @@ from forebay.resp.buffer import ProtocolError
 from forebay.resp.encoding import error, own_error
 from forebay.resp.requests import RequestReader, arguments
 from forebay.server.client import Client
+from forebay.server.multi_read import MAX_CACHED_KEYS, MultiRead
 from forebay.server.services import Services
 from forebay.server.transaction import Transaction
 from forebay.upstream.link import MAX_SHARED_COMMAND_BYTES, keep_alive
@@ -41,7 +44,7 @@ _ALLOWED_WHILE_SUBSCRIBED: Final = (b"subscribe", b"quit", b"reset", b"ping")
 @final
 class Session(Client):
     def __init__(self, number: int, services: Services) -> None:
-        super().__init__(number, services.reads.coherence)
+        super().__init__(number, services.reads.local.coherence)
         self._services = services
         self._reads = services.reads
         self._reader = RequestReader()
@@ -51,7 +54,6 @@ class Session(Client):
         self._transaction: Transaction | None = None
         self._input_ended = False
         self._paused = False
-        self._leases_ended = False
         self._finished = False
 
     def connection_made(self, transport: object) -> None:
@@ -85,7 +87,7 @@ class Session(Client):
         if self._finished:
             return
         if self.held and self.fences_awaited == 0:
-            self._reads.resolve_held(self)
+            self.resolve_held()
         self.collect_replies()
         if self._alone and not self._running and self.lane.in_flight == 0:
             self._alone = False
@@ -149,8 +151,13 @@ class Session(Client):
         if self.lane.listener is not None:
             if self.lane.profile.protocol == 2 and self.own.subscriptions.any():
                 return self._start_while_subscribed(spec)
-        elif spec.handling == GET and len(reader.frame) <= MAX_SHARED_COMMAND_BYTES:
-            return self._reads.get(self, reader.frame, reader.first, now)
+        elif len(reader.frame) <= MAX_SHARED_COMMAND_BYTES:
+            if spec.handling == GET:
+                return self._reads.get(self, reader.frame, reader.first, now)
+            if spec.handling == HASH_READ:
+                return self._reads.read_hash(self, reader.frame, reader.first, now)
+            if spec.handling == MGET and reader.count <= MAX_CACHED_KEYS + 1:
+                return MultiRead(self._reads.local, self, spec, reader.frame).start(now)
         handling = spec.handling
         if handling == BUILT_IN or (handling == CLUSTER_BUILT_IN and self.topology.clustered):
             return self._start_built_in(spec)
@@ -164,7 +171,7 @@ class Session(Client):
         guessed_slot = spec.guessed and self.topology.clustered
         if guessed_slot or len(reader.frame) > MAX_SHARED_COMMAND_BYTES:
             return self._start_alone(spec, 0.0)
-        self._reads.forward_held(self)
+        self.forward_held()
         return self._services.forwarder.forward(self, spec, reader.frame, reader.first)
 
     def _is_quiet(self) -> bool:
@@ -186,7 +193,7 @@ class Session(Client):
 
     def _start_transaction(self, spec: Spec) -> bool:
         if spec.name != b"multi":
-            self._reads.forward_held(self)  # Redis has the words for EXEC without MULTI
+            self.forward_held()  # Redis has the words for EXEC without MULTI
             return self._services.forwarder.forward(self, spec, self._reader.frame, b"")
         if self.held:
             return False
@@ -255,11 +262,16 @@ class Session(Client):
             else:
                 transport.resume_reading()
 
+    def _leave(self) -> None:
+        if not self.left:
+            self.left = True
+            self._reads.local.rebuilds.client_left(self)
+
     def _wind_down(self, starved: bool) -> None:
         if self.lane.allowance:
             # As in Redis: a blocked client that leaves takes nothing, and runs nothing more.
             if self.transport is None or self._running:
-                self.left = True
+                self._leave()
                 self.disconnect("it left while blocked")
                 self.own.release()
             for link in self.lane.own_links.values():
@@ -272,9 +284,7 @@ class Session(Client):
             self._run_alone(transaction.abandon())
         if self._running or self.lane.in_flight or self.held:
             return
-        if not self._leases_ended:  # not before now, since its last command may be the rebuild
-            self._leases_ended = self.left = True
-            self._reads.rebuilds.client_left(self)
+        self._leave()  # not before now, since its last command may be the rebuild
         if self.queue_length:
             return
         self._finished = True

@@ -168,7 +168,7 @@ class Transaction:
         if slot == MANY_SLOTS:
             commands = [(queued.spec, queued.frame) for queued in self._commands]
             watched = client.own.watching or client.own.watch_failed
-            if watched or not can_split(self._services.reads.rules, commands):
+            if watched or not can_split(self._services.reads.local.rules, commands):
                 return await self._refuse(CROSSSLOT)
             self._give_verdicts([QUEUED if place else OK for place in self._owed()])
             self._launch()
@@ -226,9 +226,8 @@ class Transaction:
         self._write.follow()
         reply = await call.result
         lane.follows_redirects = True
-        client.own.watching.clear()
-        client.own.watched_slot = NO_SLOT
-        self._write.detoured = call.detoured
+        client.own.forget_watches()
+        self._write.slot, self._write.detoured = slot, call.detoured
         replies = call.earlier or []
         if len(replies) > len(self._frames):
             reply = replies.pop()

@@ -27,9 +27,7 @@ async def unwatch(client: Client, words: list[bytes] | None = None) -> bytes:
     for link in own.watching:
         if await link.call(command("UNWATCH")) != OK:
             own.dirty = True
-    own.watching.clear()
-    own.watch_failed = False
-    own.watched_slot = NO_SLOT
+    own.forget_watches()
     return OK
 
 

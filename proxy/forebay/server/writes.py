@@ -12,7 +12,9 @@ from forebay.commands.slots import NO_SLOT, slot_of
 from forebay.commands.spec import WRITES_ANY, WRITES_SILENTLY, Spec
 from forebay.rebuild.companions import Companions, Upkeep
 from forebay.rebuild.rebuilds import Rebuilds
-from forebay.resp.encoding import pack
+from forebay.rebuild.second_delete import SecondDeletes
+from forebay.resp.encoding import is_own_error, pack
+from forebay.resp.replies import is_error, is_nil
 from forebay.resp.requests import arguments, parse_integer
 from forebay.server.client import Client
 from forebay.sketches.hotkeys import HotKeyDetector
@@ -29,12 +31,14 @@ class WritePath:
         detector: HotKeyDetector,
         companions: Companions,
         rebuilds: Rebuilds,
+        second_deletes: SecondDeletes,
     ) -> None:
         self.rules = rules
         self.coherence = coherence
         self.detector = detector
         self.companions = companions
         self.rebuilds = rebuilds
+        self.second_deletes = second_deletes
 
 
 @final
@@ -44,6 +48,7 @@ class _RuledKey:
         self.rule = rule
         self.database = database
         self.was_set = False  # by the last command that wrote it
+        self.was_deleted = False
         self.wants_copy = False
 
 
@@ -69,13 +74,17 @@ class Write(Upkeep):
         self._blind = self._blind or spec.effect >= WRITES_ANY
         self._silent = self._silent or spec.effect == WRITES_SILENTLY
         rules = self._path.rules
-        if spec.keyed_by_first and not rules.match(first).active:
-            self._plain_keys.append(first)
-            return frame
+        if spec.keyed_by_first:
+            rule = rules.match(first)
+            if not rule.active:
+                rule.counters.writes += 1
+                self._plain_keys.append(first)
+                return frame
         words = arguments(frame)
         rewritten = False
         for key in spec.written_keys(words):
             rule = rules.match(key)
+            rule.counters.writes += 1
             if rule.active:
                 rewritten = self._include_ruled(spec.name, words, key, rule)
             else:
@@ -85,10 +94,11 @@ class Write(Upkeep):
     def _include_ruled(self, name: bytes, words: list[bytes], key: bytes, rule: Rule) -> bool:
         ruled = self._note(key, rule, self.database)
         follows_set, ruled.was_set = ruled.was_set, name == b"mset"
+        ruled.was_deleted = name in (b"del", b"unlink")
         ruled.wants_copy = False
         place = 0
         if name in (b"set", b"setex", b"psetex"):
-            place = ttl_place(name, words)
+            place = ttl_place(name, words, rule)
             ruled.was_set = name == b"set" and len(words) == 3
             rule.counters.sets += 1
         elif name == b"mset":
@@ -164,14 +174,15 @@ class Write(Upkeep):
             coherence.void(key)
         if self._blind:
             self._client.blind_writes -= 1
-            coherence.blind_write_answered()
+            if not is_own_error(reply):  # which acknowledges nothing
+                coherence.blind_write_answered(self.slot)
         if self._silent:
             coherence.void_everything()
         if self._ruled is not None:
-            self._settle_ruled(self._ruled, lane)
+            self._settle_ruled(self._ruled, lane, reply)
         self.step_done()
 
-    def _settle_ruled(self, keys: dict[bytes, _RuledKey], lane: Lane) -> None:
+    def _settle_ruled(self, keys: dict[bytes, _RuledKey], lane: Lane, reply: bytes) -> None:
         if self.detoured:
             self.follow()  # the first round ran before the write did
         for ruled in keys.values():
@@ -179,6 +190,9 @@ class Write(Upkeep):
             if ruled.database != lane.profile.database:
                 profile = lane.profile.with_database(ruled.database)
                 self._tend(Lane(lane.topology, profile, NOBODY), [ruled])
+            if ruled.was_deleted and ruled.rule.double_delete > 0 and _has_run(reply):
+                profile = lane.profile.with_database(ruled.database)
+                self._path.second_deletes.schedule(ruled.key, ruled.rule, profile)
 
     def has_arrived(self) -> bool:
         return self._result is not None
@@ -191,3 +205,7 @@ class Write(Upkeep):
             for ruled in self._ruled.values():
                 self._path.rebuilds.written(ruled.key, self._view)
         self.finish(self._result)
+
+
+def _has_run(reply: bytes) -> bool:
+    return not reply or not (is_error(reply) or is_nil(reply))

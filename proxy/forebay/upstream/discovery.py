@@ -37,7 +37,7 @@ class Discovery:
         self._seeds = seeds
         self._refresh_seconds = refresh_seconds
         self._close_watch_seconds = close_watch_seconds
-        self._monitors: dict[Node, Monitor] = {}
+        self._monitored: set[Node] = set()
 
     async def run(self) -> None:
         topology = self._topology
@@ -63,14 +63,14 @@ class Discovery:
         if not topology.known:
             return
         for node in topology.nodes.values():
-            if node not in self._monitors:
-                monitor = self._monitors[node] = Monitor(topology, node, self._close_watch_seconds)
-                spawn(monitor.run())
-        for node, monitor in list(self._monitors.items()):
+            if node not in self._monitored:
+                self._monitored.add(node)
+                spawn(Monitor(topology, node, self._close_watch_seconds).run())
+        for node in list(self._monitored):
             if node.retired:
-                del self._monitors[node]
+                self._monitored.remove(node)
             elif node in topology.primaries:
-                if monitor.suspects(now):
+                if node.is_silent(now):
                     topology.stale.set()
             elif node.down or not node.is_in_use():
                 topology.retire(node)

@@ -10,8 +10,9 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
+from forebay.commands.slots import NO_SLOT, slot_of
 from forebay.resp.encoding import command
-from forebay.resp.replies import ERROR
+from forebay.resp.replies import ERROR, is_error
 from forebay.upstream.endpoint import Profile
 from forebay.upstream.link import Link, Listener
 from forebay.upstream.node import MAX_LINKS, Node
@@ -20,6 +21,7 @@ from forebay.upstream.redirects import (
     DEMOTED,
     LINK_LOST,
     MOVED,
+    OVERTOOK,
     TRYAGAIN,
     Redirect,
     find_redirect,
@@ -59,11 +61,13 @@ class Lane(Sender):
         self.written_to: set[Node] = set()
         self._owner = owner
         self._epoch = topology.epoch
-        self._wrote = False
+        self._sent: i64 = 0
+        self._last_write: i64 = 0  # its number, or 0 if no write may be in flight
         self.last_node = topology.home
         self._link: Link | None = None
         self._detours: deque[_Detour] = deque()
         self._detouring = False
+        self._detoured_slots: set[int] = set()
         self._left_demoted = False  # what is in flight went to a primary that is one no longer
         # Slots with a multi-key command in flight, and whether one of those writes. During a
         # migration such a command is put off, and nothing that it conflicts with may pass it.
@@ -74,14 +78,21 @@ class Lane(Sender):
             return True
         if self._epoch != self.topology.epoch or self._detouring:
             return False
+        if self.topology.leaving and slot in self.topology.leaving:
+            return False  # its keys are on two nodes, so only one at a time keeps their order
         if self._guarded:
             guard_writes = self._guarded.get(slot)
             return guard_writes is None or not (writes or guard_writes)
         return True
 
+    def is_clear_to_read(self, keys: list[bytes]) -> bool:
+        if self._guarded or self.topology.leaving:
+            return all(self.is_clear(slot_of(key), False) for key in keys)
+        return self.is_clear(NO_SLOT, False)
+
     def has_written(self) -> bool:
         """Whether a write may be among the commands in flight."""
-        return self._wrote
+        return self._last_write > 0
 
     def guard(self, slot: i64, writes: bool) -> None:
         self._guarded[slot] = writes or self._guarded.get(slot, False)
@@ -92,11 +103,13 @@ class Lane(Sender):
     def send_to(self, node: Node, request: Request) -> None:
         if self.in_flight == 0:
             self._epoch = self.topology.epoch
-            self._wrote = False
+            self._last_write = 0
         self.in_flight += 1
         self.bytes_in_flight += len(request.frame)
+        self._sent += 1
+        request.number = self._sent
         if request.writes:
-            self._wrote = True
+            self._last_write = self._sent
         request.sender = self
         request.detoured = request.detoured or self._left_demoted
         self._transmit(node, request)
@@ -167,17 +180,31 @@ class Lane(Sender):
     def answered(self, request: Request, reply: bytes) -> None:
         if len(reply) and reply[0] == ERROR and self._is_redirected(request, reply):
             return
-        if self._left_demoted and not request.detoured and (request.writes or request.repeatable):
-            # It read from a replica that has refused the write before it, and changed nothing.
-            self._detour(request, Redirect(DEMOTED))
+        if self._detouring and not request.detoured and self._ran_out_of_turn(request, reply):
             return
         self._arrive(request)
         request.settle(reply)
         self._depart(request)
 
+    def _ran_out_of_turn(self, request: Request, reply: bytes) -> bool:
+        """Deals with a command that ran while one before it was turned away."""
+        if self._left_demoted and request.repeatable:
+            self._detour(request, Redirect(DEMOTED))
+        elif self._left_demoted and request.writes and not is_error(reply):
+            # A script that wrote no key. It may have published, so it cannot be sent again.
+            self._give_up(request, "the command ran on a primary that had been demoted")
+        elif request.slot in self._detoured_slots and self._may_read_again(request):
+            self._detour(request, Redirect(OVERTOOK))
+        else:
+            return False
+        return True
+
+    def _may_read_again(self, request: Request) -> bool:
+        """Not behind a later write, whose effect it would see too early."""
+        return request.repeatable and self._last_write < request.number
+
     def failed(self, request: Request, cause: str, was_sent: bool) -> None:
-        # A read is not repeated behind a write, whose effect it would then see too early.
-        repeatable = request.repeatable and not (self._wrote and not request.writes)
+        repeatable = request.repeatable if request.writes else self._may_read_again(request)
         safe = (repeatable or not was_sent) and self.follows_redirects
         if safe and not request.detoured and request.slot != PINNED:
             self._detour(request, Redirect(LINK_LOST))
@@ -209,6 +236,8 @@ class Lane(Sender):
                 self.topology.context.loop.call_soon(self._replay)
         if self.in_flight == 0:
             self._left_demoted = False
+            if self._detoured_slots:
+                self._detoured_slots.clear()
             if self._guarded:
                 self._guarded.clear()
             self._owner.wake()
@@ -231,6 +260,9 @@ class Lane(Sender):
             return False
         elif redirect.kind == MOVED:
             topology.move_slot(redirect.slot, self._target(redirect, request))
+        elif redirect.kind == ASK:
+            topology.note_leaving(redirect.slot)
+            self._detoured_slots.add(redirect.slot)
         if not self.follows_redirects or (redirect.kind == TRYAGAIN and not request.patient):
             return False
         self._detour(request, redirect)

@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import re
+from math import inf
 from time import monotonic
 
+from forebay.commands.slots import SLOT_COUNT
 from forebay.resp.encoding import command
 from forebay.resp.replies import is_error
 from forebay.upstream.link import Link
@@ -17,13 +19,15 @@ log = logging.getLogger(__name__)
 
 PROBE_SECONDS = 1.0
 RETRY_SECONDS = 0.1
-_OVERDUE_SECONDS = 0.25
 
+_ALL = [(0, SLOT_COUNT - 1)]
 _INFO = command("INFO", "replication", "commandstats")
 _NODES = command("CLUSTER", "NODES")
 _ROLE = re.compile(rb"^role:(\w+)", re.MULTILINE)
 _SWAPS = re.compile(rb"^cmdstat_swapdb:calls=(\d+)", re.MULTILINE)
 _MYSELF = re.compile(rb" myself,(\S+) (?:\S+ ){4}\S+(.*)")
+_OWNED = re.compile(rb" (\d+)(?:-(\d+))?")
+_LEAVING = re.compile(rb"\[(\d+)->-")
 
 
 class Monitor:
@@ -34,24 +38,20 @@ class Monitor:
         self._link: Link | None = None
         self._state: tuple[bytes, ...] | None = None
         self._poked = asyncio.Event()
-        self._probing_since: float | None = None
+        self._agreed: tuple[int, bytes] | None = None
         node.on_trouble = self._poked.set
-
-    def suspects(self, now: float) -> bool:
-        overdue = self._probing_since is not None and now - self._probing_since > _OVERDUE_SECONDS
-        return overdue or bool(self._node.down)
 
     async def run(self) -> None:
         node = self._node
         while not node.retired:
             self._poked.clear()
-            self._probing_since = monotonic()
+            node.probing_since = monotonic()
             failure = await self._probe()
-            if failure and monotonic() - self._probing_since < node.context.timeout:
+            if failure and monotonic() - node.probing_since < node.context.timeout:
                 failure = await self._probe()  # perhaps only that link was closed
             if failure and not node.retired:
                 self._trip(failure)
-            self._probing_since = None
+            node.probing_since = inf
             closely = monotonic() < node.closely_watched_until
             pause = self._close_watch_seconds if closely else PROBE_SECONDS
             await asyncio.sleep(min(pause, RETRY_SECONDS))
@@ -99,6 +99,7 @@ class Monitor:
         role, slots = _found(_ROLE, replies[0]), _found(_MYSELF, replies[-1])
         state = (role, _found(_SWAPS, replies[0]), slots)
         known, self._state = self._state, state
+        topology.set_leaving(node, [int(slot) for slot in _LEAVING.findall(slots)])
         if known is None:
             node.was_primary = role != b"slave"
         elif known != state:
@@ -108,9 +109,22 @@ class Monitor:
                 topology.redial()
             node.was_primary = role != b"slave"
             return
-        migrating = b"[" in slots
-        if node.era == era and not migrating and not any(map(is_error, replies)):
+        if node.era != era or b"[" in slots or any(map(is_error, replies)):
+            return
+        if not topology.clustered or self._owns_what_it_is_sent(slots):
             node.settled_at = sent_at
+        else:
+            topology.stale.set()
+
+    def _owns_what_it_is_sent(self, slots: bytes) -> bool:
+        """The slot map may come from a node that has not heard of a move yet."""
+        topology = self._topology
+        if self._agreed != (topology.epoch, slots):
+            owned = [(int(first), int(last or first)) for first, last in _OWNED.findall(slots)]
+            if topology.count_slots(self._node, owned) < topology.count_slots(self._node, _ALL):
+                return False
+            self._agreed = (topology.epoch, slots)
+        return True
 
 
 def _found(pattern: re.Pattern[bytes], reply: bytes) -> bytes:

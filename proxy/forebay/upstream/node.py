@@ -16,6 +16,7 @@ LINK_NAME: Final = b"forebay-link"
 MAX_LINKS: Final = 10_000  # Redis's default maxclients
 MAX_SPARE_LINKS: Final = 256
 IDLE_SECONDS: Final = 60.0
+_OVERDUE_SECONDS: Final = 0.25
 
 _NAME: Final = command(b"CLIENT", b"SETNAME", LINK_NAME)
 
@@ -36,6 +37,8 @@ class Node:
         # When the last probe was sent that found no such change and no slot on the move.
         self.settled_at = float("-inf")
         self.closely_watched_until = 0.0
+        self.probing_since = float("inf")  # while a probe is unanswered
+        self.blind_write_at = float("-inf")  # when it last answered a write with unknown keys
         self.on_trouble: Callable[[], None] | None = None
         # Called when a new link leads to another server than the older ones.
         self.on_replaced: Callable[[Node], None] | None = None
@@ -86,6 +89,13 @@ class Node:
     def is_in_use(self) -> bool:
         return bool(self._shared) or any(link.listener is not None for link in self.links)
 
+    def is_silent(self, now: float) -> bool:
+        return bool(self.down) or now - self.probing_since > _OVERDUE_SECONDS
+
+    def probe_soon(self) -> None:
+        if self.on_trouble is not None:
+            self.on_trouble()
+
     def trip(self, cause: str) -> None:
         self.down = cause
         self.settled_at = float("-inf")
@@ -119,8 +129,8 @@ class Node:
                 spare.remove(link)
             if not spare:
                 del self._spare[key]
-        if not link.is_idle() and not link.refusal and self.on_trouble is not None:
-            self.on_trouble()
+        if not link.is_idle() and not link.refusal:
+            self.probe_soon()
 
 
 @final

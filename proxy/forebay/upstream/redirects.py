@@ -4,6 +4,7 @@ import re
 from typing import Final, final
 
 from forebay.commands.slots import SLOT_COUNT
+from forebay.resp.encoding import is_own_error
 from forebay.upstream.endpoint import Endpoint
 from forebay.upstream.request import Request
 
@@ -12,10 +13,12 @@ ASK: Final = "ask"
 TRYAGAIN: Final = "tryagain"
 DEMOTED: Final = "demoted"
 LINK_LOST: Final = "link_lost"
+OVERTOOK: Final = "overtook"  # a read that ran ahead of a redirected command in its slot
 
 _ELSEWHERE: Final = re.compile(rb"-(MOVED|ASK) (\d{1,5}) (\S*):(\d{1,5})\r\n")
 _SLOT_SPLIT: Final = b"-TRYAGAIN Multiple keys request during rehashing of slot\r\n"
 _READ_ONLY: Final = b"-READONLY You can't write against a read only replica.\r\n"
+_OUT_OF_SERVICE: Final = (b"-LOADING ", b"-BUSY ", b"-CLUSTERDOWN ", b"-MASTERDOWN ")
 _WOKEN_BY_DEMOTION: Final = b"-UNBLOCKED force unblock from blocking operation, instance state"
 
 
@@ -31,6 +34,11 @@ class Redirect:
         """A node that does not know its own name sends none: it is the one that was dialled."""
         host = origin.host if self.host in ("", "?") else self.host
         return Endpoint(host, self.port, origin.tls)
+
+
+def is_outage(reply: bytes) -> bool:
+    """Whether the error says that upstream is out of service, and nothing about the command."""
+    return is_own_error(reply) or reply.startswith(_OUT_OF_SERVICE)
 
 
 def find_redirect(request: Request, error: bytes) -> Redirect | None:

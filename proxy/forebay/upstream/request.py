@@ -49,6 +49,7 @@ class Request:
         self.more_replies: i64 = 0  # the frame holds this many commands before its last
         self.earlier: list[bytes] | None = None  # their replies
         self.sent_at = 0.0
+        self.number: i64 = 0  # its place among all that its lane has sent
         self.sender = DIRECT
         self.recipient = NOBODY
         self.reply: bytes | None = None

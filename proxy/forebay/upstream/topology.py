@@ -31,6 +31,7 @@ class Topology:
         self.epoch: i64 = 0  # rises whenever a command might take another route than before
         self.nodes: dict[str, Node] = {}
         self.retiring: list[Node] = []
+        self.leaving: dict[int, Node] = {}  # slots whose keys are being moved, and from where
         self.stale = Event()
         self.refreshed = Event()  # set when the next refresh to begin has ended
         self.on_change: list[Callable[[], None]] = []
@@ -47,6 +48,18 @@ class Topology:
 
     def slot_owned_by(self, node: Node) -> i64:
         return self._owners.index(node) if node in self._owners else NO_SLOT
+
+    def count_slots(self, node: Node, ranges: list[tuple[int, int]]) -> int:
+        return sum([self._owners[first : last + 1].count(node) for first, last in ranges])
+
+    def set_leaving(self, node: Node, slots: list[int]) -> None:
+        others = {slot: source for slot, source in self.leaving.items() if source is not node}
+        self.leaving = others | dict.fromkeys(slots, node)
+
+    def note_leaving(self, slot: i64) -> None:
+        if slot not in self.leaving:
+            source = self.leaving[slot] = self.owner(slot)
+            source.unsettle()
 
     def node_at(self, endpoint: Endpoint) -> Node:
         node = self.nodes.get(endpoint.label())
@@ -132,6 +145,7 @@ class Topology:
         """Its links finish what they hold, and close."""
         del self.nodes[node.label]
         node.retired = True
+        self.set_leaving(node, [])
         node.unsettle()
         self.retiring.append(node)
 

@@ -23,6 +23,6 @@ def test_half_of_the_span_is_added_or_the_command_is_left_alone(line, share, sec
     rule = Rule(b"", "all")
     rule.jitter_share, rule.jitter_fixed = float(share), float(seconds)
     words = line.encode().split()
-    place = ttl_place(words[0].lower(), words)
+    place = ttl_place(words[0].lower(), words, rule)
     assert (place > 0 and add_jitter(words, place, rule, lambda: 0.5)) == (expected is not None)
     assert b" ".join(words).decode() == (expected or line)

@@ -1,6 +1,6 @@
 from forebay.cache.admission import admits_again, admits_new
 from forebay.cache.rules import Rule, Rules
-from forebay.cache.store import ENTRY_OVERHEAD, Source, Store
+from forebay.cache.store import ENTRY_OVERHEAD, Entry, Shelf, Source, Store
 from forebay.sketches.frequency import FrequencySketch
 
 RULE = Rule(b"", "all")
@@ -9,14 +9,15 @@ ENTRY_BYTES = ENTRY_OVERHEAD + 1 + 100
 
 
 def filled(keys, room):
-    store, index = Store(room * ENTRY_BYTES), {}
+    store, shelf = Store(room * ENTRY_BYTES), Shelf()
     for key in keys:
-        fill(store, index, bytes([key]))
-    return store, index
+        fill(store, Entry(bytes([key]), RULE, shelf))
+    return store, shelf.strings
 
 
-def fill(store, index, key):
-    entry = index.get(key) or store.add(key, RULE, index, 0.0)
+def fill(store, entry):
+    if not entry.size:
+        store.add(entry, 0.0)
     entry.source, entry.deadline = Source(), 10.0
     store.put(entry, b"v" * 100)
 
@@ -24,7 +25,7 @@ def fill(store, index, key):
 def test_the_least_recently_used_entry_makes_room():
     store, index = filled(b"abc", room=3)
     store.touch(index[b"a"])
-    fill(store, index, b"d")
+    fill(store, Entry(b"d", RULE, index[b"a"].shelf))
     assert sorted(index) == [b"a", b"c", b"d"]
     assert (store.used, store.count, store.evictions) == (3 * ENTRY_BYTES, 3, 1)
 
@@ -52,12 +53,12 @@ def test_fills_that_do_not_pay_are_put_off_for_longer_until_one_does():
         entry.hits = hits
         store.void(entry)
         skipped.append(sum(1 for _ in iter(lambda: admits_again(entry), True)))
-        fill(store, index, b"a")
+        fill(store, entry)
     assert skipped == [0, 2, 6, 14, 0]
 
 
 def test_a_full_cache_admits_only_keys_as_popular_as_its_victim():
-    store, _ = filled(b"abcdefghij", room=10)
+    store, _ = filled(range(97, 117), room=20)
     sketch = FrequencySketch()
     sketch.add(b"a", 5)
     verdicts = [admits_new(store, sketch, b"new", RULE, reads, 0.0) for reads in (1, 2, 5)]

@@ -1,15 +1,21 @@
 """Commands that change who a client is, what it speaks and which database it is in."""
 
 import re
+from functools import partial
+from time import monotonic
 
 from forebay.commands.slots import NO_SLOT
 from forebay.resp.encoding import OK, array, bulk, error, integer, mapping, pack
 from forebay.resp.replies import elements, is_error
 from forebay.resp.requests import parse_integer
 from forebay.server.client import Client
+from forebay.server.fallback import Fallback
+from forebay.server.services import Handler
 from forebay.upstream.endpoint import Credentials, Profile
 from forebay.upstream.lane import Lane
+from forebay.upstream.redirects import is_outage
 from forebay.upstream.request import NOBODY
+from forebay.upstream.topology import Topology
 from forebay.upstream.waiting import wait_for_event
 
 BAD_NAME = b"-ERR Client names cannot contain spaces, newlines or special characters.\r\n"
@@ -19,7 +25,7 @@ def is_valid_name(name: bytes) -> bool:
     return re.fullmatch(rb"[!-~]*", name) is not None
 
 
-async def hello(client: Client, words: list[bytes]) -> bytes:
+async def hello(fallback: Fallback, client: Client, words: list[bytes]) -> bytes:
     profile = client.lane.profile
     protocol = parse_integer(words[1]) if len(words) > 1 else profile.protocol
     if protocol not in (2, 3):
@@ -38,7 +44,7 @@ async def hello(client: Client, words: list[bytes]) -> bytes:
                 return BAD_NAME
         else:
             return error(b"ERR Syntax error in HELLO option '%b'" % options[0])
-    reply = await _switch(client, profile, [words[0], b"%d" % protocol, *login])
+    reply = await _switch(fallback, client, profile, [words[0], b"%d" % protocol, *login])
     if is_error(reply):
         return reply
     client.name = name
@@ -51,26 +57,28 @@ async def hello(client: Client, words: list[bytes]) -> bytes:
     return mapping(described, protocol)
 
 
-async def auth(client: Client, words: list[bytes]) -> bytes:
+async def auth(fallback: Fallback, client: Client, words: list[bytes]) -> bytes:
     if len(words) > 3:
         return b"-ERR syntax error\r\n"
     credentials = Credentials(words[1] if len(words) == 3 else b"default", words[-1])
-    return await _switch(client, client.lane.profile.with_credentials(credentials), words)
+    return await _switch(fallback, client, client.lane.profile.with_credentials(credentials), words)
 
 
-async def select(client: Client, words: list[bytes]) -> bytes:
+async def select(fallback: Fallback, client: Client, words: list[bytes]) -> bytes:
     database = parse_integer(words[1])
     if database is None:
         return await client.lane.call(pack(words), NO_SLOT)
-    return await _switch(client, client.lane.profile.with_database(database), words)
+    return await _switch(fallback, client, client.lane.profile.with_database(database), words)
 
 
-async def _switch(client: Client, profile: Profile, words: list[bytes]) -> bytes:
+async def _switch(
+    fallback: Fallback, client: Client, profile: Profile, words: list[bytes]
+) -> bytes:
     """Upstream judges the command: on the client's own links, else on one that is already in the
     state asked for, where it changes nothing."""
     own_links = [link for link in client.lane.own_links.values() if not link.closed]
     if not own_links:
-        reply = await Lane(client.topology, profile, NOBODY).call(pack(words), NO_SLOT)
+        reply = await _ask_in_state(fallback, client.topology, profile, words)
     for link in own_links:
         reply = await link.call(pack(words))
         if is_error(reply):
@@ -81,6 +89,23 @@ async def _switch(client: Client, profile: Profile, words: list[bytes]) -> bytes
     if not is_error(reply):
         client.set_profile(profile)
         await _lend_credentials(client)
+    return reply
+
+
+async def _ask_in_state(
+    fallback: Fallback, topology: Topology, profile: Profile, words: list[bytes]
+) -> bytes:
+    login = words[0].upper() + profile.key
+    known = fallback.recall_login(login)
+    if known is not None and topology.home.is_silent(monotonic()):
+        return known
+    reply = await Lane(topology, profile, NOBODY).call(pack(words), NO_SLOT)
+    if is_outage(reply):
+        return known or reply
+    if is_error(reply):
+        fallback.forget_login(login)
+    else:
+        fallback.remember_login(login, reply)
     return reply
 
 
@@ -115,11 +140,12 @@ async def ping_while_subscribed(client: Client, words: list[bytes]) -> bytes:
     return array([bulk(b"pong"), bulk(b"".join(words[1:]))])
 
 
-HANDLERS = {
-    b"hello": hello,
-    b"auth": auth,
-    b"select": select,
-    b"reset": reset,
-    b"quit": quit_,
-    b"ping": ping_while_subscribed,
-}
+def handlers(fallback: Fallback) -> dict[bytes, Handler]:
+    return {
+        b"hello": partial(hello, fallback),
+        b"auth": partial(auth, fallback),
+        b"select": partial(select, fallback),
+        b"reset": reset,
+        b"quit": quit_,
+        b"ping": ping_while_subscribed,
+    }

@@ -1,7 +1,5 @@
 """Finds and runs the handler of a built-in command."""
 
-from collections.abc import Awaitable, Callable
-
 from forebay.commands import exceptions
 from forebay.commands.slots import NO_SLOT
 from forebay.commands.spec import WRITES, WRITES_SILENTLY, Spec
@@ -11,16 +9,18 @@ from forebay.server import watch
 from forebay.server.builtins import cluster, connection, fan_out, info, pubsub, tracking, wait
 from forebay.server.builtins.clients import ClientCommands
 from forebay.server.client import Client
-
-Handler = Callable[[Client, list[bytes]], Awaitable[bytes]]
+from forebay.server.fallback import Fallback
+from forebay.server.services import Handler
 
 _BEFORE_AUTH = (b"auth", b"hello", b"quit", b"reset", *exceptions.HTTP)
 
 
 class BuiltIns:
-    def __init__(self, clients: dict[int, Client], forebay_command: Handler) -> None:
+    def __init__(
+        self, clients: dict[int, Client], forebay_command: Handler, fallback: Fallback
+    ) -> None:
         self._handlers: dict[bytes, Handler] = {
-            **connection.HANDLERS,
+            **connection.handlers(fallback),
             **pubsub.HANDLERS,
             **cluster.HANDLERS,
             **fan_out.HANDLERS,
@@ -48,7 +48,7 @@ class BuiltIns:
         reply = await fan_out.on_every_node(client, spec, frame)
         if spec.effect >= WRITES:
             client.lane.written_to.update(client.topology.primaries)
-            client.coherence.blind_write_answered()
+            client.coherence.blind_write_answered(NO_SLOT)
         if spec.effect == WRITES_SILENTLY:
             client.coherence.void_everything()
         return reply

@@ -1,0 +1,109 @@
+"""What every cacheable read does with the local cache: prove an entry, count a hit, start a fill.
+
+A local answer needs a fence sent after `floor`: the read's arrival less the rule's bound. A read
+without one is held for the next, but only while its client has nothing in flight.
+"""
+
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from forebay.cache.admission import admits_again, admits_new
+from forebay.cache.rules import Rule, Rules
+from forebay.cache.store import Entry
+from forebay.coherence.coherence import Coherence
+from forebay.coherence.fills import Fill
+from forebay.coherence.sampling import Sampler, report_violation
+from forebay.coherence.tracker import MAX_OPEN_FILLS, Tracker
+from forebay.rebuild.rebuilds import Rebuilds
+from forebay.server.client import Client
+from forebay.server.fallback import Fallback
+from forebay.sketches.hotkeys import HOT_READS, HotKeyDetector
+
+_HITS_PER_RECORD: Final = HOT_READS - 2  # two reads came before the first hit under a rule
+# A copy costs six commands, so a key that is far from expiry has to be more than barely hot.
+_HITS_FOR_EARLY_COPY: Final = 5 * _HITS_PER_RECORD
+
+
+@final
+class LocalCache:
+    def __init__(
+        self, rules: Rules, coherence: Coherence, detector: HotKeyDetector, rebuilds: Rebuilds
+    ) -> None:
+        self.rules = rules
+        self.coherence = coherence
+        self.store = coherence.store
+        self.detector = detector
+        self.rebuilds = rebuilds
+        self.sampler = Sampler(coherence)
+        self.fallback = Fallback(coherence, rules)
+
+    def floor(self, rule: Rule, arrival: float) -> float:
+        return max(arrival - rule.max_staleness, self.coherence.blind_write_at)
+
+    def proved_reply(self, client: Client, entry: Entry, floor: float, now: float) -> bytes | None:
+        if entry.source.fenced_at <= floor:
+            return None
+        reply = entry.current(now)
+        if reply is None or (entry.absent and not entry.source.proves_absence(floor)):
+            return None
+        if floor > entry.refuted_at:
+            report_violation(entry.rule)
+            self.store.void(entry)
+            return None
+        return client.lane.profile.nil if entry.absent and not entry.command else reply
+
+    def prover(self, entry: Entry, now: float) -> Tracker | None:
+        """The tracker whose next fence would prove the entry, if there is one."""
+        source = entry.source
+        if not isinstance(source, Tracker) or not source.is_usable() or entry.current(now) is None:
+            return None
+        return None if entry.absent and self.coherence.topology.clustered else source
+
+    def old_reply(self, client: Client, entry: Entry, now: float) -> bytes | None:
+        reply = self.fallback.copy(entry, now)
+        absent = reply is not None and entry.absent and not entry.command
+        return client.lane.profile.nil if absent else reply
+
+    def filter_says_absent(self, client: Client, key: bytes, rule: Rule, now: float) -> bool:
+        scope, coherence = client.lane.profile.scope, self.coherence
+        return coherence.filters.says_absent(rule, key, scope, now, coherence.blind_write_at)
+
+    def count_rejection(self, client: Client, key: bytes, rule: Rule) -> None:
+        rule.counters.bloom_rejections += 1
+        rule.counters.nils += 1
+        if self.sampler.wants_rejection:
+            self.sampler.check_rejection(key, rule, client.lane.profile)
+
+    def count_hit(self, client: Client, entry: Entry, now: float) -> None:
+        rule = entry.rule
+        rule.counters.hits += 1
+        entry.hits += 1
+        self.store.touch(entry)
+        if self.sampler.wants_hit:
+            self.sampler.check_hit(entry, client.lane.profile)
+        if entry.hits % _HITS_PER_RECORD == 0:
+            self.detector.record(entry.key, _HITS_PER_RECORD, now)
+            copy_at = _HITS_PER_RECORD if entry.expires_soon else _HITS_FOR_EARLY_COPY
+            if entry.hits == copy_at and rule.grace > 0 and not (entry.absent or entry.command):
+                self.rebuilds.protect(entry.key, rule, client.view, True)
+
+    def deserves_fill(
+        self, name: bytes, rule: Rule, entry: Entry | None, reads: i64, now: float
+    ) -> bool:
+        if entry is None:
+            return admits_new(self.store, self.detector.sketch, name, rule, reads, now)
+        return entry.filler is not None or (entry.current(now) is None and admits_again(entry))
+
+    def filler(self, client: Client, key: bytes, now: float) -> Tracker | None:
+        tracker = self.coherence.tracker(client.view, self.coherence.slot_of(key), now)
+        if tracker is None or tracker.open_fills >= MAX_OPEN_FILLS or key in self.coherence.writing:
+            return None
+        return tracker
+
+    def fill(self, tracker: Tracker, entry: Entry, now: float) -> None:
+        if entry.size == 0:
+            self.store.add(entry, now)
+        if entry.filler is not tracker:
+            self.store.touch(entry)
+            Fill(tracker, entry, self.coherence.topology.table.knows(b"hpttl")).start()
