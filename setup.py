@@ -17,7 +17,7 @@ REQUEST_PATH = {
     "sketches": "bloom frequency hotkeys recent",
     "cache": "admission jitter rules store",
     "upstream": "batch context endpoint lane link node redirects request split topology",
-    "coherence": "coherence fills keyspace sampling tracker view",
+    "coherence": "coherence fences fills keyspace sampling tracker view",
     "rebuild": "companions leases miss rebuilds restraint second_delete",
     "server": "client fallback forwarding local multi_read own_links reads services session "
     "subscriptions writes",

@@ -4,6 +4,8 @@ import asyncio
 import operator
 import os
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import redis
 import redis.asyncio
@@ -52,13 +54,31 @@ def redis_py_asyncio():
     asyncio.run(run())
 
 
-def django_cache():
+def django():
     from django.conf import settings
 
     backend = {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": URL}
     settings.configure(CACHES={"default": backend})
     from django.core.cache import cache
 
+    return cache
+
+
+def django_stampede():
+    cache, queries = django(), []
+
+    def origin():
+        queries.append(time.sleep(0.1))
+        return "page"
+
+    with ThreadPoolExecutor(30) as pool:
+        pages = list(pool.map(lambda _: cache.get_or_set("home", origin, 600), range(30)))
+    assert pages == ["page"] * 30
+    print(len(queries), "query")
+
+
+def django_cache():
+    cache = django()
     cache.set_many(VALUES, 600)
     assert cache.get_many([*VALUES, "none"]) == VALUES
     assert cache.get_or_set("page", lambda: {"title": "home"}) == cache.get("page")

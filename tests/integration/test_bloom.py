@@ -3,9 +3,12 @@
 import random
 import time
 
+import pytest
+
 from support import eventually
 from support.relay import Relay
-from support.wire import NIL, bulk
+from support.servers import Cluster, Standalone, slot
+from support.wire import NIL, Wire, bulk, decode
 
 RULE = '[[rule]]\nprefix = "p[1]:"\nbloom = true\nmax_staleness = "300ms"\nrebuild_wait = "0s"'
 _NAMES = random.Random(1)
@@ -116,3 +119,92 @@ def test_the_filter_is_back_right_after_a_script_and_not_at_the_next_heartbeat(s
         for _ in range(200):
             wire.call(["GET", absent_key()])
     assert standalone.calls("get") - before < 2000
+
+
+def test_an_automatic_filter_turns_on_in_a_flood_of_absent_keys(standalone, start):
+    write_directly(standalone, ["p[1]:k"])
+    sidecar = start(standalone, RULE.replace("true", '"auto"') + '\n[[rule]]\nprefix = "idle:"')
+    assert_all_found(sidecar, ["p[1]:k"])
+    assert (sidecar.metric("bloom_ready"), standalone.calls("scan")) == (0, 0)
+    wait_for_filter(sidecar)
+    assert_all_found(sidecar, ["p[1]:k"])
+    unmatched = [sidecar.metric("rule_unmatched", rule=rule) for rule in ("p[1]:", "idle:")]
+    assert unmatched == [0, 1]
+
+
+def assert_never_hidden(sidecar, keys):
+    """Past the bound, while the filter recovers and once it has. Each key is asked for once by
+    GET at most, since the filter lets a repeated one through."""
+    time.sleep(0.3)
+    wire = sidecar.wire()
+
+    def is_ready():
+        assert None not in decode(wire.call(["MGET", *keys]))
+        return sidecar.metric("bloom_ready")
+
+    eventually(is_ready)
+    wait_for_filter(sidecar)
+    assert_all_found(sidecar, keys)
+    assert sidecar.metric("bound_violations_total") == 0
+
+
+@pytest.mark.parametrize("event", ["flush", "reload", "reconnect", "swap"])
+def test_the_filter_learns_of_keys_that_came_unannounced(start, keep, event):
+    upstream = keep(Standalone())
+    server, relay = upstream.server, keep(Relay(upstream.server.port))
+    keys = [f"p[1]:{number}" for number in range(200)]
+    if event in ("reload", "swap"):
+        write_directly(upstream, keys)
+        server.run("SAVE")
+        server.run("SWAPDB", 0, 1)
+    sidecar = start(relay, RULE)
+    wait_for_filter(sidecar)
+    if event == "flush":
+        server.run("FLUSHALL")
+        write_directly(upstream, keys)
+    elif event == "reconnect":
+        relay.hold(tracking=True)
+        write_directly(upstream, keys)
+        relay.cut(tracking=True)
+    else:
+        server.run(*(["DEBUG", "RELOAD", "NOSAVE"] if event == "reload" else ["SWAPDB", 0, 1]))
+    assert_never_hidden(sidecar, keys)
+
+
+@pytest.mark.slow
+def test_the_filter_stays_truthful_through_failover_and_migration(start, keep):
+    cluster = keep(Cluster(replicas=True))
+    sidecar, number = start(cluster, RULE), slot("t")
+    batches = ([f"p[1]:{{t}}{batch}:{n}" for n in range(200)] for batch in range(9))
+
+    def migrate():
+        target = cluster.other_than(cluster.owner("t"))
+        cluster.begin_move(number, target)
+        created, direct = next(batches), Wire(target.port)
+        direct.pipeline(*(each for key in created for each in ("ASKING", ["SET", key, 1])))
+        direct.close()
+        time.sleep(0.3)
+        assert_all_found(sidecar, created)
+        cluster.finish_move(number, target)
+
+    events = [migrate, lambda: cluster.fail_over(cluster.owner("t"))]
+    if cluster.can_move_atomically():
+        events.append(
+            lambda: cluster.move_atomically(number, cluster.other_than(cluster.owner("t")))
+        )
+    wait_for_filter(sidecar)
+    for event in events:
+        write_directly(cluster, before := next(batches))
+        event()
+        write_directly(cluster, after := next(batches))
+        assert_never_hidden(sidecar, before + after)
+
+
+def test_the_sample_notices_a_key_that_the_filter_hides(standalone, start):
+    sidecar = start(standalone, RULE.replace("300ms", "2s"))
+    wait_for_filter(sidecar)
+    standalone.server.run("BITFIELD", "p[1]:k", "OVERFLOW", "FAIL", "INCRBY", "u2", 0, 100)
+    wire = sidecar.wire()
+    wire.call("MGET other")
+    eventually(lambda: decode(wire.call("MGET p[1]:k")) == [b"\0"])
+    assert sidecar.metric("bound_violations_total") == 1

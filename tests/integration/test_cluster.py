@@ -111,3 +111,20 @@ def test_a_node_that_knows_no_owner_for_a_slot_is_not_believed(start, keep):
     wire.send("GET foo")
     owner.thaw()
     assert wire.read() == bulk(1)
+
+
+def test_a_read_does_not_run_ahead_of_a_redirected_one_in_its_slot(cluster, start):
+    wire, target = start(cluster).wire(), cluster.other_than(cluster.owner("k"))
+    source = cluster.owner("k")
+    wire.call("MSET {k}flag 1 {k}data 1")
+    cluster.begin_move(slot("k"), target)
+    cluster.move_keys(["{k}flag"], target)
+    target.freeze()
+    try:
+        wire.send("GET {k}flag", "GET {k}data")
+        eventually(lambda: "errorstat_ASK" in source.client.info("errorstats"))
+        source.client.set("{k}data", 2)
+    finally:
+        target.thaw()
+        cluster.finish_move(slot("k"), target)
+    assert [wire.read(), wire.read()] == [bulk(1), bulk(2)]

@@ -176,3 +176,15 @@ def test_nodes_may_be_announced_by_name_or_by_port_alone(start, keep, endpoint):
     assert wire.call("GET a") == bulk(1)
     cluster.finish_move(slot("a"), target)
     assert wire.call("GET a") == bulk(1)
+
+
+def test_a_script_that_ran_on_a_demoted_primary_is_not_run_again(start, keep):
+    old, new = keep(Standalone()).server, keep(Standalone()).server
+    service = keep(Relay(old.port))
+    wire = start(service).wire()
+    assert wire.call("SET k 1") == OK
+    service.target = new.port
+    old.client.replicaof("127.0.0.1", new.port)
+    assert wire.pipeline("SET k 2", "EVAL redis.call('PUBLISH','c','m') 0")[0] == OK
+    stats = [server.client.info("commandstats") for server in (old, new)]
+    assert sum(each.get("cmdstat_eval", {"calls": 0})["calls"] for each in stats) == 1

@@ -1,17 +1,11 @@
 """Real programs do real work through Forebay, on default settings."""
 
-import os
-import shutil
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
+
+from support.programs import PYTHON, require, run
 
 pytestmark = pytest.mark.slow
 
-CLIENTS = Path(__file__).parents[1] / "clients"
-PYTHON = [sys.executable, "python_clients.py"]
 NODE = ["node", "node_clients.js"]
 # The command, and a probe that fails where the client is not installed.
 PROGRAMS = {
@@ -28,18 +22,6 @@ PROGRAMS = {
     "phpredis": (["php", "phpredis.php"], ["php", "--re", "redis"]),
     "redis-rb": (["ruby", "redis_rb.rb"], ["ruby", "-rredis", "-e", ""]),
 }
-
-
-def run(command, text=""):
-    return subprocess.run(
-        command, cwd=CLIENTS, input=text, capture_output=True, text=True, timeout=90
-    )
-
-
-def require(probe):
-    if not shutil.which(probe[0]) or run(probe).returncode:
-        problem = f"this client is not installed: `{' '.join(probe)}` fails"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(problem)
 
 
 @pytest.mark.parametrize(

@@ -254,11 +254,17 @@ class Cluster(Upstream):
 
     def fail_over(self, primary):
         replica = self.replicas[primary]
+        eventually(replica.is_synchronized)
+        eventually(lambda: self._knows_the_same_slots(replica, primary))  # or it gets no votes
         replica.run("CLUSTER", "FAILOVER")
         eventually(replica.is_primary)
         self.note_promotion(primary)
         eventually(primary.is_synchronized)
         eventually(self.agrees)
+
+    def _knows_the_same_slots(self, *servers):
+        maps = ([run[:2] + run[2][2:3] for run in s.run("CLUSTER", "SLOTS")] for s in servers)
+        return next(maps) == next(maps)
 
     def note_promotion(self, old):
         new = self.replicas.pop(old)

@@ -12,7 +12,7 @@ from mypy_extensions import i64, mypyc_attr
 from forebay.cache.rules import Rule
 
 # The entry, its dictionary slot, and the headers and padding of two bytes objects.
-ENTRY_OVERHEAD: Final = 330
+ENTRY_OVERHEAD: Final = 340
 _HASH_READ_OVERHEAD: Final = 330  # the command, and at worst a set of its own in `of_hash`
 _HITS_THAT_PAY: Final = 3  # a fill costs Redis two commands and an invalidation
 _MAX_PENALTY: Final = 1024
@@ -79,6 +79,7 @@ class Entry:
         self.source = _NO_SOURCE
         self.era: i64 = 0
         self.deadline = 0.0
+        self.fenced_at = -inf  # for a fence that proved this key alone
         self.refuted_at = inf  # when a sampled read got another reply from Redis
         self.hits: i64 = 0
         self.filler: Source | None = None  # set while a fill is on its way
@@ -95,6 +96,9 @@ class Entry:
         if now < self.deadline and self.era == source.era and not source.lost:
             return self.reply
         return None
+
+    def proved_at(self) -> float:
+        return max(self.source.fenced_at, self.fenced_at)
 
     def penalize(self) -> None:
         self.penalty = min(self.penalty * 2 + 1, _MAX_PENALTY)

@@ -127,9 +127,9 @@ class Coherence:
         self.store.sweep(now)
 
     def _tick_tracker(self, view: View, tracker: Tracker, now: float) -> None:
-        self.fences += int(tracker.fences)
+        self.fences += int(tracker.fences.count)
         self.invalidations += int(tracker.invalidations)
-        tracker.fences = tracker.invalidations = 0
+        tracker.fences.count = tracker.invalidations = 0
         unused = now - tracker.used_at - self.max_age
         if (unused > IDLE_SECONDS and not view.watchers) or (
             tracker.node not in self.topology.primaries

@@ -46,7 +46,7 @@ class Feeds:
             self._running.pop((rule, node)).cancel()
             del self._filters.mirrors[rule][node]
         for rule, node in wanted:
-            node.closely_watched_until = now + 1
+            node.watch_closely(now)
             if (rule, node) not in self._running:
                 mirror = self._filters.mirrors.setdefault(rule, {})[node] = Mirror(node)
                 feed = _Feed(self._topology, self._filters, rule, mirror)

@@ -1,10 +1,12 @@
 """Reads a key on the tracking link, with its TTL, and keeps the reply if no write came between."""
 
 import random
+from time import monotonic
 from typing import Final, final
 
 from forebay.cache.store import Entry
-from forebay.coherence.tracker import Errand, Tracker
+from forebay.coherence.fences import Errand
+from forebay.coherence.tracker import Tracker
 from forebay.resp.encoding import NIL2, array, command, decode, pack
 from forebay.resp.replies import ARRAY, MAP, elements, integer_of, is_error, is_nil
 from forebay.resp.requests import arguments
@@ -19,7 +21,7 @@ _SOON_MS: Final = 60_000
 class Fill(Errand):
     def __init__(self, tracker: Tracker, entry: Entry, fields_can_expire: bool) -> None:
         read = entry.command or command(b"GET", entry.key)
-        super().__init__(read + command(b"PTTL", entry.key))
+        super().__init__(read + command(b"PTTL", entry.key), entry.key)
         self.more_replies = 1
         self._tracker = tracker
         self._entry = entry
@@ -37,7 +39,8 @@ class Fill(Errand):
         if entry.command:
             entry.shelf.enlist(entry)
         tracker.open_fills += 1
-        tracker.send(self, entry.key)
+        tracker.used_at = monotonic()
+        tracker.fences.send_errand(self)
 
     def settle(self, reply: bytes) -> None:
         tracker, entry = self._tracker, self._entry
@@ -52,7 +55,7 @@ class Fill(Errand):
                 else:
                     self._take_field_ttls(reply)
         if fence is not None:
-            tracker.fence_answered(fence, reply, sent_at)
+            tracker.fences.answered(fence, reply, sent_at)
 
     def _take_value(self, value: bytes, ttl_reply: bytes) -> None:
         if is_error(value) or is_error(ttl_reply):
@@ -62,7 +65,8 @@ class Fill(Errand):
         if len(value) > self._tracker.store.max_entry_bytes:
             self._give_up()
             return
-        self._tracker.fenced_at = self._read_at = self.sent_at
+        self._tracker.fences.errand_answered(self.sent_at)
+        self._read_at = self.sent_at
         self._value, self._ttl = value, integer_of(ttl_reply)
         if not self._entry.command:
             if is_nil(value) == (self._ttl == -2):  # or else it changed between the two commands
@@ -99,6 +103,7 @@ class Fill(Errand):
         if ttl >= 0:
             lifetime = min(lifetime, (ttl - 1) / 1000)  # Redis announces expiry late
         entry.deadline = self._read_at + lifetime
+        entry.fenced_at = self._read_at
         entry.absent = ttl == -2
         entry.expires_soon = 0 <= ttl < _SOON_MS
         entry.source = tracker

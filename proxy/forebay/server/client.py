@@ -8,7 +8,7 @@ from typing import Final
 from mypy_extensions import i64, trait
 
 from forebay.coherence.coherence import Coherence
-from forebay.coherence.tracker import Waiter
+from forebay.coherence.fences import Waiter
 from forebay.server.own_links import OwnLinks
 from forebay.upstream.endpoint import Profile
 from forebay.upstream.lane import Lane

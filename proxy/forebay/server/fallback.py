@@ -27,7 +27,7 @@ class Fallback:
         source, rule = entry.source, entry.rule
         if not isinstance(source, Tracker) or entry.era != source.era or rule.stale_if_error == 0:
             return None
-        if now >= min(entry.deadline, source.fenced_at + rule.max_staleness) + rule.stale_if_error:
+        if now >= min(entry.deadline, entry.proved_at() + rule.max_staleness) + rule.stale_if_error:
             return None
         # Even now, nothing may be served that a write through this sidecar could have changed.
         coherence = self._coherence
@@ -35,7 +35,7 @@ class Fallback:
         if coherence.topology.clustered:
             owner = coherence.topology.owner(coherence.slot_of(entry.key))
             blind_write_at = max(owner.blind_write_at, source.node.blind_write_at)
-        return entry.reply if source.fenced_at > blind_write_at else None
+        return entry.reply if entry.proved_at() > blind_write_at else None
 
     def is_cut_off(self, key: bytes, now: float, suspected: bool) -> bool:
         node = self._coherence.topology.owner(self._coherence.slot_of(key))

@@ -42,7 +42,7 @@ class LocalCache:
         return max(arrival - rule.max_staleness, self.coherence.blind_write_at)
 
     def proved_reply(self, client: Client, entry: Entry, floor: float, now: float) -> bytes | None:
-        if entry.source.fenced_at <= floor:
+        if entry.proved_at() <= floor:
             return None
         reply = entry.current(now)
         if reply is None or (entry.absent and not entry.source.proves_absence(floor)):

@@ -104,14 +104,14 @@ class MultiRead(Request, CacheableRead):
             entry.rule.counters.nils += 1
 
     def _hold(self, now: float) -> bool:
-        provers: list[Tracker] = []
         for wanted in self._wanted:
-            tracker = None if wanted.entry is None else self._local.prover(wanted.entry, now)
-            if tracker is None:
+            if wanted.entry is None or self._local.prover(wanted.entry, now) is None:
                 return False
-            provers.append(tracker)
-        for prover in provers:
-            prover.await_fence(self._client)
+        for wanted in self._wanted:
+            entry = wanted.entry
+            assert entry is not None
+            assert isinstance(entry.source, Tracker)
+            entry.source.fences.await_next(self._client, entry)
         self._client.held.append(self)
         return True
 

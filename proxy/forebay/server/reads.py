@@ -42,7 +42,7 @@ class ReadPath:
                 is_first = entry.filler is None
                 local.fill(tracker, entry, now)
                 if client.lane.in_flight == 0:
-                    tracker.await_fence(client)
+                    tracker.fences.await_next(client, entry)
                     self._hold(client, frame, entry, now).fetched = is_first
                     return True
         self._forward(client, frame, key, rule, entry, False)
@@ -91,7 +91,7 @@ class ReadPath:
         tracker = None if client.lane.in_flight else local.prover(entry, now)
         if tracker is None:
             return False
-        tracker.await_fence(client)
+        tracker.fences.await_next(client, entry)
         self._hold(client, frame, entry, now)
         return True
 
@@ -161,7 +161,7 @@ class Read(Miss, CacheableRead):
             return False
         if self.fetched:
             # The fill was sent after this read arrived, and is as good as its own reply.
-            reply = entry.current(now) if entry.source.fenced_at > self.floor else None
+            reply = entry.current(now) if entry.proved_at() > self.floor else None
             if reply is not None:
                 self.rule.counters.misses += 1
                 self.settle(self.nil if entry.absent else reply)

@@ -150,6 +150,11 @@ class Link(Job):
             listener.lost(self, cause)
         self._fail_all(cause)
 
+    def refuse(self, error: bytes) -> None:
+        """Upstream will not put the link in the state that it is meant for."""
+        self.refusal = error
+        self.close(error[1:-2].decode(errors="replace"))
+
     def _fail_all(self, cause: str) -> None:
         unsent, self._unsent = self._unsent, []
         while self.pending:
@@ -255,8 +260,7 @@ class Link(Job):
 
     def _check_setup(self, reply: bytes) -> None:
         if reply[0] == ERROR:
-            self.refusal = reply
-            self.close(reply[1:-2].decode(errors="replace"))
+            self.refuse(reply)
             return
         self._setup_left -= 1
         self._context.sends.add(self)

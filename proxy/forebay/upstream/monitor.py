@@ -22,7 +22,7 @@ RETRY_SECONDS = 0.1
 
 _ALL = [(0, SLOT_COUNT - 1)]
 _INFO = command("INFO", "replication", "commandstats")
-_NODES = command("CLUSTER", "NODES")
+CLUSTER_NODES = command("CLUSTER", "NODES")
 _ROLE = re.compile(rb"^role:(\w+)", re.MULTILINE)
 _SWAPS = re.compile(rb"^cmdstat_swapdb:calls=(\d+)", re.MULTILINE)
 _MYSELF = re.compile(rb" myself,(\S+) (?:\S+ ){4}\S+(.*)")
@@ -67,7 +67,9 @@ class Monitor:
                 link.close("its credentials changed")
             link = self._link = node.open_link(topology.own_profile, None)
         era, sent_at = node.era, monotonic()
-        calls = [Call(frame) for frame in ([_INFO, _NODES] if topology.clustered else [_INFO])]
+        calls = [
+            Call(frame) for frame in ([_INFO, CLUSTER_NODES] if topology.clustered else [_INFO])
+        ]
         for call in calls:
             link.send(call)
         replies = [await call.result for call in calls]
@@ -96,7 +98,7 @@ class Monitor:
             topology.reconsider()
         if all(is_error(reply) for reply in replies):
             return
-        role, slots = _found(_ROLE, replies[0]), _found(_MYSELF, replies[-1])
+        role, slots = _found(_ROLE, replies[0]), own_slots(replies[-1])
         state = (role, _found(_SWAPS, replies[0]), slots)
         known, self._state = self._state, state
         topology.set_leaving(node, [int(slot) for slot in _LEAVING.findall(slots)])
@@ -125,6 +127,11 @@ class Monitor:
                 return False
             self._agreed = (topology.epoch, slots)
         return True
+
+
+def own_slots(nodes: bytes) -> bytes:
+    """From the reply to CLUSTER NODES: the node's role and slots, moving ones included."""
+    return _found(_MYSELF, nodes)
 
 
 def _found(pattern: re.Pattern[bytes], reply: bytes) -> bytes:

@@ -96,6 +96,12 @@ class Node:
         if self.on_trouble is not None:
             self.on_trouble()
 
+    def watch_closely(self, now: float) -> None:
+        """For a second, it is probed as often as the tightest bound needs."""
+        if now >= self.closely_watched_until:
+            self.probe_soon()
+        self.closely_watched_until = now + 1.0
+
     def trip(self, cause: str) -> None:
         self.down = cause
         self.settled_at = float("-inf")

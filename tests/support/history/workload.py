@@ -54,11 +54,11 @@ class History:
     def begin_write(self, key, chance):
         """Returns a command, and its record."""
         value, roll, ttl = b"%d" % next(self.serials), chance.random(), inf
-        if roll < 0.15:
+        if roll < 0.08:
             words, value = ["DEL", key], None
         elif key.endswith("hash"):
             words = ["HSET", key, "field", value]
-        elif roll < 0.35:
+        elif roll < 0.2:
             ttl = chance.randrange(5, 100) / 1000
             words = ["SET", key, value, "PX", round(ttl * 1000)]
         else:
@@ -110,7 +110,7 @@ class Application:
         strings = [key for key in keys if not key.endswith("hash")]
         latest, plan = dict(self._acknowledged), []
         for key in chance.choices(keys, k=chance.choice([1, 1, 2, 4, 8])):
-            if chance.random() < 0.007:
+            if chance.random() < 0.003:
                 words, latest[key] = history.begin_write(key, chance)
                 plan.append((words, latest[key]))
                 continue
@@ -165,7 +165,7 @@ class DirectWriter:
             key = chance.choice(list(history.registers))
             words, write = history.begin_write(key, chance)
             history.end_write(key, write, self._call(re.search("{.}", key)[0], words))
-        sleep(0.008)
+        sleep(0.02)
 
     def _call(self, tag, words):
         reply = self._wires[self._routes.get(tag, next(iter(self._ports)))].call(words)

@@ -43,6 +43,9 @@ class ForebayCommand:
             b"cache_hits": integer(sum(each.hits for each in counters)),
             b"cache_misses": integer(sum(each.misses for each in counters)),
             b"bloom_rejections": integer(sum(each.bloom_rejections for each in counters)),
+            b"stale_hits": integer(sum(each.stale_hits for each in counters)),
+            b"sampled_answers": integer(sum(each.samples for each in counters)),
+            b"bound_violations": integer(sum(each.violations for each in counters)),
             b"cache_entries": integer(self._store.count),
             b"cache_bytes": integer(self._store.used),
         }

@@ -1,0 +1,31 @@
+"""Short runs of the history checker. `python -m bench.history` makes a long one."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.history.run import IO_THREADS, run_history
+
+pytestmark = pytest.mark.slow
+
+SOURCE = Path(__file__).parents[2] / "proxy" / "forebay"
+
+
+@pytest.mark.parametrize(
+    ("clustered", "options"), [(False, IO_THREADS), (True, ())], ids=["io-threads", "cluster"]
+)
+def test_no_promise_is_broken_under_faults(clustered, options):
+    report = run_history(seed=1, operations=30_000, clustered=clustered, options=options)
+    assert report.violations == []
+    assert report.sampled_violations == 0
+    assert all(report.local_hits.values())
+
+
+def test_without_the_fence_the_checker_finds_stale_reads(tmp_path):
+    copy = shutil.copytree(SOURCE, tmp_path / "forebay")
+    module, fence = copy / "server" / "local.py", "if entry.proved_at() <= floor:"
+    assert module.read_text().count(fence) == 1
+    module.write_text(module.read_text().replace(fence, "if False:"))
+    report = run_history(1, 30_000, clustered=False, variables={"PYTHONPATH": str(tmp_path)})
+    assert any(violation.startswith("plain:") for violation in report.violations)
