@@ -167,3 +167,12 @@ def test_the_sample_notices_a_change_that_redis_never_announces(standalone, star
     eventually(lambda: wire.call("GET p:k") == bulk(b"\0"))
     assert sidecar.metric("bound_violations_total", rule="p:") == 1
     assert "outside its bound" in sidecar.log()
+
+
+def test_a_fill_serves_as_its_own_fence(standalone, start):
+    wire = start(standalone, RULE).wire()
+    for number in range(200):
+        wire.pipeline(f"SET p:{number} 1")
+        assert [wire.call(f"GET p:{number}") for _ in range(3)] == [bulk(1)] * 3
+    assert standalone.calls("pttl") >= 200
+    assert standalone.calls("ping") < 50

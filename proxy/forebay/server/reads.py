@@ -39,11 +39,12 @@ class ReadPath:
             tracker = local.filler(client, key, now)
             if tracker is not None:
                 entry = entry or Entry(key, rule, client.view.shelf)
-                is_first = entry.filler is None
-                local.fill(tracker, entry, now)
-                if client.lane.in_flight == 0:
+                may_wait = client.lane.in_flight == 0
+                if may_wait:  # before the fill, which can then serve as the fence
                     tracker.fences.await_next(client, entry)
-                    self._hold(client, frame, entry, now).fetched = is_first
+                    self._hold(client, frame, entry, now).fetched = entry.filler is None
+                local.fill(tracker, entry, now)
+                if may_wait:
                     return True
         self._forward(client, frame, key, rule, entry, False)
         return True
