@@ -115,6 +115,7 @@ def _wire(settings: Settings, upstream: Upstream) -> Services:
     every(1.0, TrafficWatch(rules).tick)
     every(SAMPLE_SECONDS, local.sampler.tick)
     if local.fallback.is_wanted:
+        coherence.fences_blind_writes = True
         every(fallback.TICK_SECONDS, local.fallback.tick)
     return Services(
         ReadPath(local),

@@ -39,10 +39,15 @@ def test_pending_deletes_are_bounded_and_are_sent_before_shutdown(standalone, st
     assert standalone.server.client.info("keyspace") == {}
 
 
-def test_a_second_delete_waits_out_an_outage(start, keep):
-    upstream = keep(Standalone("--appendonly", "yes", "--appendfsync", "always"))
+def test_a_second_delete_waits_out_an_outage_and_the_loading_after_it(start, keep):
+    upstream = keep(
+        Standalone("--appendonly", "yes", "--appendfsync", "always", "--key-load-delay", "500")
+    )
     sidecar = start(upstream, RULE.replace('delete = "1h"', 'delete = "1s"'))
     wire = sidecar.wire()
+    upstream.server.run(
+        "EVAL", "for n = 1, 3000 do redis.call('SET', n, ARGV[1]) end", 0, "x" * 999
+    )
     wire.pipeline("DEL p:k", "SET p:k old")
     upstream.server.kill()
     wire.call("PING")

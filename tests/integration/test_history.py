@@ -19,13 +19,17 @@ def test_no_promise_is_broken_under_faults(clustered, options):
     report = run_history(seed=1, operations=30_000, clustered=clustered, options=options)
     assert report.violations == []
     assert report.sampled_violations == 0
+    assert report.errors < report.operations / 4
     assert all(report.local_hits.values())
 
 
-def test_without_the_fence_the_checker_finds_stale_reads(tmp_path):
+def test_without_its_safeguards_forebay_fails_each_kind_of_check(tmp_path):
     copy = shutil.copytree(SOURCE, tmp_path / "forebay")
-    module, fence = copy / "server" / "local.py", "if entry.proved_at() <= floor:"
-    assert module.read_text().count(fence) == 1
-    module.write_text(module.read_text().replace(fence, "if False:"))
-    report = run_history(1, 30_000, clustered=False, variables={"PYTHONPATH": str(tmp_path)})
-    assert any(violation.startswith("plain:") for violation in report.violations)
+    for module, safeguard in (
+        (copy / "server" / "local.py", "if entry.proved_at() <= floor:"),  # the fence
+        (copy / "coherence" / "coherence.py", "if rule.bloom:"),  # own writes reach the filter
+    ):
+        assert safeguard in module.read_text()
+        module.write_text(module.read_text().replace(safeguard, "if False:"))
+    report = run_history(1, 60_000, clustered=False, variables={"PYTHONPATH": str(tmp_path)})
+    assert {text.partition(":")[0] for text in report.violations} >= {"plain", "order", "filter"}

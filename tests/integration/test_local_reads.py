@@ -176,3 +176,14 @@ def test_a_fill_serves_as_its_own_fence(standalone, start):
         assert [wire.call(f"GET p:{number}") for _ in range(3)] == [bulk(1)] * 3
     assert standalone.calls("pttl") >= 200
     assert standalone.calls("ping") < 50
+
+
+def test_a_refused_fill_costs_the_user_no_other_entry(upstream, start):
+    upstream.on_each("ACL", "SETUSER", "narrow", "on", ">pw", "~p:ok*", "+@all")
+    sidecar = start(upstream, RULE)
+    wire = sidecar.wire()
+    wire.pipeline("AUTH narrow pw", "SET p:ok{t} 1")
+    warm(sidecar, wire, "GET p:ok{t}")
+    assert all(wire.call("GET p:no{t}").startswith(b"-NOPERM") for _ in range(9))
+    hits = sidecar.hits()
+    assert (wire.call("GET p:ok{t}"), sidecar.hits()) == (bulk(1), hits + 1)

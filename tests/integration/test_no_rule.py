@@ -161,3 +161,25 @@ def test_the_hottest_keys_are_listed_with_their_rates(standalone, start):
         return len(keys) == 2 and keys[0][0] == b"hot" and keys[0][1] > 3 * keys[1][1] > 0
 
     eventually(listed)
+
+
+def test_a_held_read_is_not_answered_before_an_earlier_one_that_was_forwarded(
+    standalone, start, keep
+):
+    relay = keep(Relay(standalone.server.port))
+    sidecar, direct = start(relay), standalone.server.client
+    client, wire = sidecar.client(), sidecar.wire()
+    wire.call("MSET flag 0 data 1")
+    for key in ("flag", "data"):
+        sidecar.warm(client, "GET", key)
+    for passage in relay.passages(tracking=False):
+        passage.delay = 0.3
+    misses = sidecar.metric("cache_misses_total")
+    relay.hold(tracking=True)
+    direct.set("flag", 1)
+    wire.send("GET flag", "GET data")
+    time.sleep(0.05)
+    relay.release()
+    eventually(lambda: sidecar.metric("cache_misses_total") > misses)
+    direct.mset({"data": 2, "flag": 2})
+    assert wire.read() <= wire.read()

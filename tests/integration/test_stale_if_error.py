@@ -6,7 +6,7 @@ import pytest
 
 from support import eventually
 from support.servers import Cluster, Standalone
-from support.wire import NIL, OK, bulk, decode
+from support.wire import NIL, OK, Wire, bulk, decode
 
 RULE = '[[rule]]\nprefix = "p:"\nstale_if_error = "1m"\n'
 READS = ("GET p:k", "MGET p:k p:k", "HGET p:h a")
@@ -84,3 +84,36 @@ def test_a_cluster_that_is_down_counts_as_an_outage(start, keep):
     time.sleep(0.5)
     assert wire.pipeline(*(f"GET {key}" for key in keys)) == [bulk("v")] * 10
     assert decode(wire.call(["MGET", *keys])) == [b"v"] * 10
+
+
+def test_scripts_before_and_during_an_outage_do_not_end_it(start, keep):
+    upstream = keep(Standalone("--busy-reply-threshold", "10"))
+    sidecar = start(upstream, RULE + 'max_staleness = "1h"')
+    wire, runaway = warmed(sidecar), Wire(upstream.server.port)
+    pings = upstream.calls("ping")
+    wire.call("EVAL return 0")
+    eventually(lambda: upstream.calls("ping") > pings)
+    runaway.send(["EVAL", "while true do end", 0])
+    eventually(lambda: wire.call("PING").startswith(b"-BUSY"))
+    assert wire.call("EVAL return 0").startswith(b"-BUSY")
+    upstream.server.kill()
+    runaway.close()
+    assert wire.call("GET p:k") == bulk("v")
+
+
+def test_a_password_that_was_revoked_before_an_outage_is_not_let_back_in(start, keep):
+    upstream = keep(Standalone())
+    server = upstream.server
+    server.run("ACL", "SETUSER", "app", "on", ">old", "~*", "+@all")
+    sidecar = start(upstream, 'timeout = "1m"\n' + RULE)
+    insider, wire = sidecar.wire(), sidecar.wire()
+    assert insider.pipeline("AUTH app old", "SET secret 1") == [OK, OK]
+    server.run("ACL", "SETUSER", "app", "resetpass", ">new")
+    reader = warmed(sidecar)
+    server.freeze()
+    eventually(lambda: reader.call("GET p:k") and sidecar.metric("stale_hits_total"))
+    assert wire.call("AUTH app old") == OK
+    wire.send("GETSET secret 2")
+    server.thaw()
+    assert bulk(1) not in wire.read_to_end()
+    assert server.client.get("secret") == b"1"

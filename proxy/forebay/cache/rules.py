@@ -19,7 +19,7 @@ class Counters:
         self.stale_hits: i64 = 0
         self.samples: i64 = 0
         self.violations: i64 = 0
-        self.writes: i64 = 0
+        self.others: i64 = 0  # keys of the commands that are never answered here
         self.sets: i64 = 0
         self.jittered: i64 = 0
         self.copied: i64 = 0
@@ -29,7 +29,7 @@ class Counters:
         return self.hits + self.misses + self.bloom_rejections + self.stale_hits
 
     def commands(self) -> i64:
-        return self.reads() + self.writes
+        return self.reads() + self.others
 
     def count_rebuild(self, outcome: str) -> None:
         self.rebuilds[outcome] = self.rebuilds.get(outcome, 0) + 1

@@ -40,6 +40,7 @@ class Coherence:
         self.writing: dict[bytes, int] = {}
         # When a write with unknown keys was last answered. Local answers need a later fence.
         self.blind_write_at = float("-inf")
+        self.fences_blind_writes = False  # at once, since after an outage begins it is too late
         self.on_announcement: list[Callable[[bytes, View], None]] = []
         self.fences = 0
         self.invalidations = 0
@@ -108,6 +109,12 @@ class Coherence:
         if self.topology.clustered:
             for node in self.topology.primaries if slot < 0 else [self.topology.owner(slot)]:
                 node.blind_write_at = now
+        if self.fences_blind_writes:
+            for view in self.tracked:
+                for node, tracker in view.trackers.items():
+                    is_concerned = node.blind_write_at == now or not self.topology.clustered
+                    if is_concerned and tracker.is_usable():
+                        tracker.fences.open_next()
 
     def void_everything(self) -> None:
         for node in self.topology.nodes.values():

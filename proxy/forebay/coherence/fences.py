@@ -67,16 +67,18 @@ class Fences(Job):
 
     def send_errand(self, errand: Errand) -> None:
         self.link.send(errand)
-        if self._clustered:
+        if self._clustered and self._frame == _PING:
             self._frame = command(b"PTTL", errand.key)
 
-    def errand_answered(self, sent_at: float) -> None:
+    def errand_succeeded(self, errand: Errand) -> None:
+        if self._clustered:
+            self._frame = command(b"PTTL", errand.key)
         if not self.hands_over_silently:
-            self.source.fenced_at = sent_at
+            self.source.fenced_at = errand.sent_at
 
     def await_next(self, waiter: Waiter, entry: Entry) -> None:
         """The waiter is woken once a fence sent after this call is answered, or overdue."""
-        fence = self._open_fence()
+        fence = self.open_next()
         waiters = fence.waiters
         if not waiters or waiters[-1] is not waiter:
             waiters.append(waiter)
@@ -84,7 +86,7 @@ class Fences(Job):
         if self.hands_over_silently and len(fence.entries) <= _MAX_NAMED_KEYS:
             fence.entries.add(entry)
 
-    def _open_fence(self) -> "Fence":
+    def open_next(self) -> "Fence":
         fence = self._open
         if fence is None:
             fence = self._open = Fence(self)
@@ -123,7 +125,7 @@ class Fences(Job):
     def answered(self, fence: "Fence", reply: bytes, sent_at: float) -> None:
         source = self.source
         if is_error(reply):
-            if not is_outage(reply):
+            if reply.startswith((b"-MOVED", b"-ASK")):  # any other error merely proves nothing
                 source.era += 1
                 self._frame = _PING
         elif fence.entries:
@@ -147,7 +149,7 @@ class Fences(Job):
                 for fence in self._sent:
                     fence.release()
         elif now - self.source.fenced_at >= heartbeat and self.link.is_idle():
-            self._open_fence()
+            self.open_next()
 
 
 @final

@@ -65,7 +65,7 @@ class Fill(Errand):
         if len(value) > self._tracker.store.max_entry_bytes:
             self._give_up()
             return
-        self._tracker.fences.errand_answered(self.sent_at)
+        self._tracker.fences.errand_succeeded(self)
         self._read_at = self.sent_at
         self._value, self._ttl = value, integer_of(ttl_reply)
         if not self._entry.command:

@@ -22,7 +22,7 @@ _RETRY_AFTER_REFUSAL: Final = 30.0
 @final
 class View(Changes):
     def __init__(self, profile: Profile, listeners: "list[Callable[[bytes, View], None]]") -> None:
-        self.profile = profile.with_protocol(3)
+        self.profile = profile.with_protocol(3).with_tag(b"")
         # Leases and copies are writes, and must not hold up clients' reads when writes are paused.
         self.upkeep_profile = self.profile.apart()
         self.listeners = listeners

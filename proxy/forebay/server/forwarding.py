@@ -66,6 +66,8 @@ class Forwarder:
 
     def _prepare(self, client: Client, spec: Spec, frame: bytes, first: bytes) -> Request:
         if spec.effect < WRITES:
+            if spec.keyed_by_first:
+                self.writes.rules.match(first).counters.others += 1
             request = Request(frame)
             request.repeatable = spec.effect == READS and not client.lane.allowance
             client.expect(request)

@@ -39,6 +39,9 @@ class _Wanted:
         self.entry = entry
         self.floor = 0.0
 
+    def may_have_old_copy(self) -> bool:
+        return self.entry is not None and self.rule.stale_if_error > 0
+
 
 @final
 class MultiRead(Request, CacheableRead):
@@ -148,7 +151,7 @@ class MultiRead(Request, CacheableRead):
             words.append(wanted.key)
         if len(self._wanted) < len(self._values):
             self.frame = pack(words)
-        if self._may_fall_back and self._local.fallback.is_wanted:
+        if self._may_fall_back and all(each.may_have_old_copy() for each in self._wanted):
             self._local.fallback.watch(self)
         if lane.topology.clustered:
             groups = group_by_slot([int(slot_of(wanted.key)) for wanted in self._wanted])

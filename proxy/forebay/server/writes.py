@@ -13,12 +13,13 @@ from forebay.commands.spec import WRITES_ANY, WRITES_SILENTLY, Spec
 from forebay.rebuild.companions import Companions, Upkeep
 from forebay.rebuild.rebuilds import Rebuilds
 from forebay.rebuild.second_delete import SecondDeletes
-from forebay.resp.encoding import is_own_error, pack
+from forebay.resp.encoding import pack
 from forebay.resp.replies import is_error, is_nil
 from forebay.resp.requests import arguments, parse_integer
 from forebay.server.client import Client
 from forebay.sketches.hotkeys import HotKeyDetector
-from forebay.upstream.lane import Lane
+from forebay.upstream.lane import MAY_HAVE_RUN, Lane
+from forebay.upstream.redirects import is_outage
 from forebay.upstream.request import NOBODY
 
 
@@ -77,14 +78,14 @@ class Write(Upkeep):
         if spec.keyed_by_first:
             rule = rules.match(first)
             if not rule.active:
-                rule.counters.writes += 1
+                rule.counters.others += 1
                 self._plain_keys.append(first)
                 return frame
         words = arguments(frame)
         rewritten = False
         for key in spec.written_keys(words):
             rule = rules.match(key)
-            rule.counters.writes += 1
+            rule.counters.others += 1
             if rule.active:
                 rewritten = self._include_ruled(spec.name, words, key, rule)
             else:
@@ -174,7 +175,7 @@ class Write(Upkeep):
             coherence.void(key)
         if self._blind:
             self._client.blind_writes -= 1
-            if not is_own_error(reply):  # which acknowledges nothing
+            if not is_outage(reply) and not reply.startswith(b"-EXECABORT"):
                 coherence.blind_write_answered(self.slot)
         if self._silent:
             coherence.void_everything()
@@ -190,7 +191,7 @@ class Write(Upkeep):
             if ruled.database != lane.profile.database:
                 profile = lane.profile.with_database(ruled.database)
                 self._tend(Lane(lane.topology, profile, NOBODY), [ruled])
-            if ruled.was_deleted and ruled.rule.double_delete > 0 and _has_run(reply):
+            if ruled.was_deleted and ruled.rule.double_delete > 0 and _may_have_run(reply):
                 profile = lane.profile.with_database(ruled.database)
                 self._path.second_deletes.schedule(ruled.key, ruled.rule, profile)
 
@@ -207,5 +208,5 @@ class Write(Upkeep):
         self.finish(self._result)
 
 
-def _has_run(reply: bytes) -> bool:
-    return not reply or not (is_error(reply) or is_nil(reply))
+def _may_have_run(reply: bytes) -> bool:
+    return not reply or MAY_HAVE_RUN.encode() in reply or not (is_error(reply) or is_nil(reply))

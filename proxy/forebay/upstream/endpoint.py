@@ -30,7 +30,9 @@ class Credentials:
 class Profile:
     """Clients with equal profiles share links, so replies need no translation."""
 
-    def __init__(self, protocol: i64, database: i64, credentials: Credentials | None) -> None:
+    def __init__(
+        self, protocol: i64, database: i64, credentials: Credentials | None, tag: bytes = b""
+    ) -> None:
         self.protocol = protocol
         self.database = database
         self.credentials = credentials
@@ -43,19 +45,21 @@ class Profile:
         self.scope = b"".join(self.setup)  # equal for those who see the same data
         if protocol != 2:
             self.setup.append(command(b"HELLO", protocol))
-        self.key = b"".join(self.setup)
+        self.tag = tag  # profiles that differ only in this have links of their own
+        self.key = b"".join(self.setup) + tag
 
     def apart(self) -> "Profile":
         """The same state, on links that no client uses."""
-        twin = self.with_protocol(self.protocol)
-        twin.key += b" apart"
-        return twin
+        return self.with_tag(b"apart")
+
+    def with_tag(self, tag: bytes) -> "Profile":
+        return Profile(self.protocol, self.database, self.credentials, tag)
 
     def with_protocol(self, protocol: i64) -> "Profile":
-        return Profile(protocol, self.database, self.credentials)
+        return Profile(protocol, self.database, self.credentials, self.tag)
 
     def with_database(self, database: i64) -> "Profile":
-        return Profile(self.protocol, database, self.credentials)
+        return Profile(self.protocol, database, self.credentials, self.tag)
 
     def with_credentials(self, credentials: Credentials | None) -> "Profile":
         return Profile(self.protocol, self.database, credentials)

@@ -29,6 +29,7 @@ from forebay.upstream.redirects import (
 from forebay.upstream.request import PINNED, Call, Recipient, Request, Sender
 from forebay.upstream.topology import Topology
 
+MAY_HAVE_RUN: Final = "the command may have run"
 _ASKING: Final = command(b"ASKING")
 _RETRY_SECONDS: Final = 0.01
 _WOKEN: Final = b"-UNBLOCKED client unblocked via CLIENT UNBLOCK"
@@ -210,7 +211,7 @@ class Lane(Sender):
             self._detour(request, Redirect(LINK_LOST))
         else:
             ran = was_sent and request.writes
-            self._give_up(request, f"{cause}; the command may have run" if ran else cause)
+            self._give_up(request, f"{cause}; {MAY_HAVE_RUN}" if ran else cause)
 
     def _give_up(self, request: Request, cause: str) -> None:
         self.topology.context.count_error("upstream")

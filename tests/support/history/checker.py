@@ -25,6 +25,7 @@ class Read:
     start: float
     end: float
     own_write: Write | None = None  # the last by its own sidecar that it has to reflect
+    follows: bytes | None = None  # what a read before it in its pipeline returned
 
 
 class Register:
@@ -34,7 +35,8 @@ class Register:
         self.reads = []
         self.lossy_times = []  # from and until when the key may vanish, as by eviction
 
-    def violations(self, ttl_slack=0.0):
+    def violations(self, moving_times=()):
+        """MIGRATE sends what is left of a TTL, so while keys move, TTLs grow by their transit."""
         written = {write.value: write for write in self.writes if write.value is not None}
         vanishing = {value: self._may_vanish_at(write) for value, write in written.items()}
         deletes = sorted((write for write in self.writes if write.value is None), key=_start)
@@ -42,10 +44,14 @@ class Register:
             source, own = written.get(read.value), read.own_write
             if read.value is not None and source is None:
                 yield f"nobody wrote what was read: {read}"
-            elif source and read.start > source.end + source.ttl + ttl_slack:
+            elif source and read.start > _expiry(source, moving_times):
                 yield f"it outlived its TTL: {read} of {source}"
-            elif own and own.end < inf and not self._reflects(read, source, deletes):
+            elif own and own.end < inf and not self._reflects(read, own, source, deletes):
                 yield f"it missed its sidecar's write: {read}"
+            elif (seen := written.get(read.follows)) and not self._reflects(
+                read, seen, source, deletes
+            ):
+                yield f"it went back in time within a pipeline: {read}"
         if stuck := _search(self._events(), vanishing):
             yield f"no order of operations within {self.bound} s explains {stuck}"
 
@@ -53,8 +59,8 @@ class Register:
         lossy = (start for start, end in self.lossy_times if end >= write.start)
         return min(write.start + write.ttl - 0.002, min(lossy, default=inf))
 
-    def _reflects(self, read, source, deletes):
-        own = read.own_write
+    def _reflects(self, read, own, source, deletes):
+        """Whether what was read could be as new as the write `own`."""
         if source is not None:
             return source.end >= own.start
         earlier = deletes[: bisect_left(deletes, read.end, key=_start)]
@@ -76,6 +82,12 @@ class Register:
         for read in self.reads:
             events += [(read.start - self.bound, False, read), (read.end, True, read)]
         return sorted(events, key=lambda event: event[:2])
+
+
+def _expiry(write, moving_times):
+    expiry = write.end + write.ttl + 0.005
+    moved = (end for start, end in moving_times if start <= expiry and end >= write.start)
+    return max([expiry, *(end + write.ttl for end in moved)])
 
 
 def _start(operation):

@@ -1,11 +1,15 @@
-"""What goes wrong while a history is recorded. Each fault ends before its method returns."""
+"""What goes wrong while a history is recorded. Each fault ends before its method returns,
+which is with False if it could not strike."""
 
 import random
+from math import inf
 from time import monotonic, sleep
 
 from support.history.checker import Write
 from support.history.workload import BOUND, TAGS
 from support.servers import slot
+
+_SECONDS_BETWEEN_ELECTIONS = 21  # a replica waits four node timeouts before it stands again
 
 
 class LinkFaults:
@@ -53,6 +57,8 @@ class ServerFaults:
     def __init__(self, upstream, history, seed):
         self._upstream = upstream
         self._registers = history.registers.values()
+        self._history = history
+        self._elected = {}
         self._chance = random.Random(seed)
         self.all = [self.flush, self.evict, self.expire_lazily]
         if upstream.clustered:
@@ -66,6 +72,7 @@ class ServerFaults:
             server.run("FLUSHALL")
         for register in self._registers:
             register.writes.append(Write(None, start, monotonic()))
+        self._history.losses.append((start, monotonic()))
 
     def evict(self):
         start, server = monotonic(), self._chance.choice(self._upstream.primaries())
@@ -74,6 +81,7 @@ class ServerFaults:
         server.run("CONFIG", "SET", "maxmemory", 0)
         for register in self._registers:
             register.lossy_times.append((start, monotonic()))
+        self._history.losses.append((start, monotonic()))
 
     def expire_lazily(self):
         """Redis then announces an expiry only when somebody reads the key there."""
@@ -89,16 +97,24 @@ class ServerFaults:
 
     def reshard(self):
         number, source, target = self._choose_move()
+        start = monotonic()
         self._upstream.begin_move(number, target)
         for _ in range(20):
             sleep(0.02)
             if keys := source.run("CLUSTER", "GETKEYSINSLOT", number, 20):
                 self._upstream.move_keys([self._chance.choice(keys)], target)
         self._upstream.finish_move(number, target)
+        self._history.moving_times.append((start, monotonic()))
 
     def reshard_atomically(self):
         number, _, target = self._choose_move()
         self._upstream.move_atomically(number, target)
 
     def fail_over(self):
-        self._upstream.fail_over(self._upstream.owner(self._chance.choice(TAGS)))
+        primary = self._upstream.owner(self._chance.choice(TAGS))
+        replica = self._upstream.replicas[primary]
+        if monotonic() - self._elected.get(replica, -inf) < _SECONDS_BETWEEN_ELECTIONS:
+            return False
+        self._upstream.fail_over(primary)
+        self._elected[replica] = monotonic()
+        return True

@@ -65,8 +65,7 @@ def run_history(seed, operations, clustered, options=(), variables=None):
             history.errors,
             {rule: total("cache_hits_total", rule=rule) for rule in rules},
             faults,
-            # MIGRATE sends what is left of a TTL, so the time in transit is added to it.
-            list(history.violations(ttl_slack=1.0 if clustered else 0.005)),
+            list(history.violations()),
             total("sampled_answers_total"),
             total("bound_violations_total"),
         )
@@ -95,8 +94,8 @@ def _record(actors, streams, is_enough, seed):
             for fault in chance.sample(faults, len(faults)):
                 if stop.wait(chance.uniform(0.3, 0.7)):
                     return
-                fault()
-                struck[fault.__name__] += 1
+                if fault() is not False:
+                    struck[fault.__name__] += 1
 
     with ThreadPoolExecutor(len(actors) + len(streams)) as pool:
         work = [pool.submit(act, actor) for actor in actors]

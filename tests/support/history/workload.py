@@ -7,7 +7,7 @@ from math import inf
 from time import monotonic, sleep
 
 from support.history.checker import Read, Register, Write
-from support.wire import OK, Wire, decode
+from support.wire import NIL, OK, Wire, decode
 
 BOUND = 0.2
 RULES = f"""
@@ -28,6 +28,8 @@ rebuild_wait = "5ms"
 """
 TAGS = ["{a}", "{b}", "{c}", "{f}"]  # the slots that are moved about; {b} and {f} share a node
 _UNANSWERED_DELETE_SECONDS = 3.0
+_EXPECTED_ERRORS = (b"-ERR forebay: ", b"-OOM ", b"-CLUSTERDOWN ")
+_SET_AND_NIL = ([OK, NIL], [OK, b"_\r\n"])
 
 
 class History:
@@ -39,6 +41,11 @@ class History:
             for kind in ("string", "other", "hash")
         }
         self.disorder = []
+        self.losses = []  # from and until when any key may have been flushed or evicted
+        self.moving_times = []
+        self.pair_deletes = {tag: [] for tag in TAGS}
+        self.pair_began = {}  # for each value of a pair, when its first write was sent
+        self._missing = []
         self.pairs_read = 0
         self.errors = 0
         self.serials = count()
@@ -46,10 +53,17 @@ class History:
     def size(self):
         return sum(len(each.reads) + len(each.writes) for each in self.registers.values())
 
-    def violations(self, ttl_slack):
+    def note_missing(self, text, tag, since):
+        """A key that was written after `since` is not there, which only a loss can excuse."""
+        self._missing.append((text, self.pair_deletes.get(tag, []), since, monotonic()))
+
+    def violations(self):
         yield from self.disorder
+        for text, deletes, since, until in self._missing:
+            if not any(start <= until and end >= since for start, end in self.losses + deletes):
+                yield text
         for key, register in self.registers.items():
-            yield from (f"{key}: {text}" for text in register.violations(ttl_slack))
+            yield from (f"{key}: {text}" for text in register.violations(self.moving_times))
 
     def begin_write(self, key, chance):
         """Returns a command, and its record."""
@@ -82,26 +96,42 @@ class Application:
         self._history = history
         self._wire = wire
         self._acknowledged = acknowledged
+        self._seen = {}  # what the pipeline at hand has read of the keys under no rule
         self._chance = random.Random(seed)
 
     def step(self):
-        if self._chance.random() < 0.2:
-            self._read_pair(self._chance.choice(TAGS))
-        else:
-            self._run_pipeline()
+        steps = [self._read_flag, self._read_both, self._create_key, self._run_pipeline]
+        self._chance.choices(steps, [10, 5, 1, 84])[0]()
 
-    def _read_pair(self, tag):
-        if self._chance.random() < 0.5:
-            flag, data = map(decode, self._wire.pipeline(f"GET {tag}flag", f"GET {tag}data"))
-            wrong = isinstance(flag, bytes) and isinstance(data, bytes) and int(data) < int(flag)
-            seen = f"flag {flag} and then data {data}"
-        else:
-            both = decode(self._wire.call(f"MGET {tag}left {tag}right"))
-            wrong = isinstance(both, list) and all(both) and both[0] != both[1]
-            seen = f"half of an MSET: {both}"
-        self._history.pairs_read += 1
-        if wrong:
-            self._history.disorder.append(f"{tag}: {seen}")
+    def _read_flag(self):
+        history, tag = self._history, self._chance.choice(TAGS)
+        first = self._chance.choice([f"GET {tag}flag", f"GETRANGE {tag}flag 0 -1"])  # never cached
+        flag, data = map(decode, self._wire.pipeline(first, f"GET {tag}data"))
+        history.pairs_read += 1
+        if isinstance(flag, bytes) and flag:
+            seen = f"order: flag {flag} and then data {data} in {tag}"
+            if data is None:
+                history.note_missing(seen, tag, history.pair_began[flag])
+            elif isinstance(data, bytes) and int(data) < int(flag):
+                history.disorder.append(seen)
+
+    def _read_both(self):
+        history, tag = self._history, self._chance.choice(TAGS)
+        both = decode(self._wire.call(f"MGET {tag}left {tag}right"))
+        history.pairs_read += 1
+        if isinstance(both, list) and both[0] != both[1]:
+            seen = f"order: half of an MSET in {tag}: {both}"
+            if all(both):
+                history.disorder.append(seen)
+            else:
+                history.note_missing(seen, None, history.pair_began[both[0] or both[1]])
+
+    def _create_key(self):
+        """One that no keyspace filter has heard of."""
+        key = f"bounded:{self._chance.choice(TAGS)}new{next(self._history.serials)}"
+        start = monotonic()
+        if self._wire.pipeline(f"SET {key} 1", f"GET {key}", f"DEL {key}")[:2] in _SET_AND_NIL:
+            self._history.note_missing(f"filter: {key} was hidden from its writer", None, start)
 
     def _run_pipeline(self):
         history, chance = self._history, self._chance
@@ -123,13 +153,18 @@ class Application:
             plan.append((words, [(each, latest.get(each)) for each in read_keys]))
         start = monotonic()
         self._wire.send(*(words for words, _ in plan))
+        self._seen = {}
         for words, record in plan:
             self._record(words, record, start, self._wire.read())
 
     def _record(self, words, record, start, reply):
         history, failed = self._history, reply.startswith(b"-")
         history.errors += failed
+        if failed and not reply.startswith(_EXPECTED_ERRORS):
+            history.disorder.append(f"{words} got {reply}")
         if isinstance(record, Write):
+            if record.value is not None and self._seen.get(words[1]) == record.value:
+                history.disorder.append(f"order: a read saw the write behind it, {words}")
             history.end_write(words[1], record, reply)
             if not failed:
                 self._acknowledged[words[1]] = record
@@ -140,7 +175,10 @@ class Application:
             elif not isinstance(values, list):
                 values = [values]
             for (key, own_write), value in zip(record, values, strict=True):
-                history.registers[key].reads.append(Read(value, start, end, own_write))
+                read = Read(value, start, end, own_write, self._seen.get(key))
+                history.registers[key].reads.append(read)
+                if key.startswith("plain") and words[0] != "MGET":
+                    self._seen[key] = value
 
 
 class DirectWriter:
@@ -157,15 +195,25 @@ class DirectWriter:
     def step(self):
         history, chance = self._history, self._chance
         if chance.random() < 0.2:
-            tag, serial = chance.choice(self._tags), next(history.serials)
-            if self._call(tag, ["SET", f"{tag}data", serial]) == OK:
-                self._call(tag, ["SET", f"{tag}flag", serial])
-            self._call(tag, ["MSET", f"{tag}left", serial, f"{tag}right", serial])
+            self._write_pairs(chance.choice(self._tags))
         else:
             key = chance.choice(list(history.registers))
             words, write = history.begin_write(key, chance)
             history.end_write(key, write, self._call(re.search("{.}", key)[0], words))
         sleep(0.02)
+
+    def _write_pairs(self, tag):
+        history, start = self._history, monotonic()
+        if self._chance.random() < 0.2:  # so that their absence gets cached
+            if not self._call(tag, ["DEL", f"{tag}flag"]).startswith(b"-"):
+                self._call(tag, ["DEL", f"{tag}data"])
+            history.pair_deletes[tag].append((start, monotonic()))
+            return
+        serial = b"%d" % next(history.serials)
+        history.pair_began[serial] = start
+        if self._call(tag, ["SET", f"{tag}data", serial]) == OK:
+            self._call(tag, ["SET", f"{tag}flag", serial])
+        self._call(tag, ["MSET", f"{tag}left", serial, f"{tag}right", serial])
 
     def _call(self, tag, words):
         reply = self._wires[self._routes.get(tag, next(iter(self._ports)))].call(words)

@@ -29,7 +29,7 @@ def test_a_rule_that_matches_nothing_is_reported_once_there_is_other_traffic(cap
     for _ in range(60):
         watch.tick(0.0)
     assert caplog.messages == []
-    rules.all[0].counters.writes += 100
+    rules.all[0].counters.others += 100
     for _ in range(60):
         watch.tick(0.0)
     (message,) = caplog.messages

@@ -28,6 +28,8 @@ OLD, NEW = Write(b"old", 0, 1), Write(b"new", 2, 3)
         ([OLD, NEW], [Read(b"old", 3.5, 4, own_write=NEW)], {"bound": 9}, False),
         ([OLD], [Read(None, 3.5, 4, own_write=OLD)], {"bound": 9}, False),
         ([OLD, NEW], [Read(b"new", 2.1, 2.2), Read(b"old", 2.3, 2.4)], {}, False),
+        ([OLD, NEW], [Read(b"new", 2, 4), Read(b"old", 2, 4, follows=b"new")], {}, False),
+        ([OLD, NEW], [Read(b"old", 2, 4), Read(b"new", 2, 4, follows=b"old")], {}, True),
         ([OLD], [Read(b"other", 2, 3)], {}, False),
         ([OLD], [Read(None, 5, 6)], {}, False),
         ([OLD], [Read(None, 5, 6)], {"lossy_times": [(2, 3)]}, True),

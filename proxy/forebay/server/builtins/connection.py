@@ -1,5 +1,6 @@
 """Commands that change who a client is, what it speaks and which database it is in."""
 
+import asyncio
 import re
 from functools import partial
 from time import monotonic
@@ -13,10 +14,10 @@ from forebay.server.fallback import Fallback
 from forebay.server.services import Handler
 from forebay.upstream.endpoint import Credentials, Profile
 from forebay.upstream.lane import Lane
+from forebay.upstream.monitor import RETRY_SECONDS
 from forebay.upstream.redirects import is_outage
 from forebay.upstream.request import NOBODY
-from forebay.upstream.topology import Topology
-from forebay.upstream.waiting import wait_for_event
+from forebay.upstream.waiting import spawn, wait_for_event
 
 BAD_NAME = b"-ERR Client names cannot contain spaces, newlines or special characters.\r\n"
 
@@ -78,7 +79,7 @@ async def _switch(
     state asked for, where it changes nothing."""
     own_links = [link for link in client.lane.own_links.values() if not link.closed]
     if not own_links:
-        reply = await _ask_in_state(fallback, client.topology, profile, words)
+        reply, profile = await _ask_in_state(fallback, client, profile, words)
     for link in own_links:
         reply = await link.call(pack(words))
         if is_error(reply):
@@ -93,20 +94,33 @@ async def _switch(
 
 
 async def _ask_in_state(
-    fallback: Fallback, topology: Topology, profile: Profile, words: list[bytes]
-) -> bytes:
-    login = words[0].upper() + profile.key
+    fallback: Fallback, client: Client, profile: Profile, words: list[bytes]
+) -> tuple[bytes, Profile]:
+    login = b"%b %d %b" % (words[0].upper(), profile.protocol, profile.scope)
     known = fallback.recall_login(login)
-    if known is not None and topology.home.is_silent(monotonic()):
-        return known
-    reply = await Lane(topology, profile, NOBODY).call(pack(words), NO_SLOT)
-    if is_outage(reply):
-        return known or reply
-    if is_error(reply):
-        fallback.forget_login(login)
-    else:
-        fallback.remember_login(login, reply)
-    return reply
+    if known is None or not client.topology.home.is_silent(monotonic()):
+        reply = await Lane(client.topology, profile, NOBODY).call(pack(words), NO_SLOT)
+        if not is_error(reply):
+            fallback.remember_login(login, reply)
+        elif not is_outage(reply):
+            fallback.forget_login(login)
+        if known is None or not is_outage(reply):
+            return reply, profile
+    if profile.credentials is client.lane.profile.credentials:
+        return known, profile
+    # The password may have been revoked since, while older links are still logged in with it.
+    spawn(_confirm_login(client, profile, pack(words)))
+    return known, profile.with_tag(b"unconfirmed")
+
+
+async def _confirm_login(client: Client, profile: Profile, frame: bytes) -> None:
+    while not client.left:
+        reply = await Lane(client.topology, profile, NOBODY).call(frame, NO_SLOT)
+        if not is_outage(reply):
+            if is_error(reply):
+                client.disconnect("upstream is back, and refuses its login")
+            return
+        await asyncio.sleep(RETRY_SECONDS)
 
 
 async def _lend_credentials(client: Client) -> None:
