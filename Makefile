@@ -42,7 +42,8 @@ $(BIN)/pip:
 	touch $@
 
 .venv/dev: pyproject.toml constraints.txt | .venv/built
-	$(PIP) build celery django import-linter mypy pytest pytest-timeout pytest-xdist redis rq ruff
+	$(PIP) build celery django import-linter mypy "pyjwt[crypto]" pytest pytest-timeout pytest-xdist \
+		redis rq ruff trustme
 	touch $@
 
 tests/clients/node_modules: tests/clients/package.json

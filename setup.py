@@ -16,11 +16,12 @@ REQUEST_PATH = {
     "commands": "keys slots spec table",
     "sketches": "bloom frequency hotkeys recent",
     "cache": "admission jitter rules store",
+    "guards": "anomalies audit policy rate scopes standing",
     "upstream": "batch context endpoint lane link node redirects request split topology",
     "coherence": "coherence fences fills keyspace sampling tracker view",
     "rebuild": "companions leases miss rebuilds restraint second_delete",
-    "server": "client fallback forwarding local multi_read own_links reads services session "
-    "subscriptions writes",
+    "server": "client fallback forwarding gate local memory multi_read outbox own_links reads "
+    "services session subscriptions writes",
 }
 
 

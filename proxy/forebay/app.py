@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import signal
-import ssl
 from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import count
@@ -21,17 +20,22 @@ from forebay.coherence.keyspace import KeyspaceFilters
 from forebay.coherence.sampling import SAMPLE_SECONDS
 from forebay.config.addresses import Address, Upstream
 from forebay.config.settings import RuleSettings, Settings
+from forebay.identity.logins import Logins
+from forebay.identity.tls import UpstreamTls, listener_context
 from forebay.rebuild.companions import Companions
 from forebay.rebuild.rebuilds import Rebuilds
 from forebay.rebuild.second_delete import SecondDeletes
 from forebay.server import fallback
 from forebay.server.builtins.clients import FIRST_CLIENT_ID
 from forebay.server.builtins.forebay_command import ForebayCommand
+from forebay.server.builtins.login import LoginCommands
 from forebay.server.builtins.registry import BuiltIns
 from forebay.server.client import Client
 from forebay.server.forwarding import Forwarder
+from forebay.server.gate import Gate
 from forebay.server.listener import drain, listen
 from forebay.server.local import LocalCache
+from forebay.server.memory import Buffers
 from forebay.server.reads import ReadPath
 from forebay.server.rerouting import follow_topology
 from forebay.server.services import Services
@@ -40,7 +44,9 @@ from forebay.server.writes import WritePath
 from forebay.sketches.hotkeys import HotKeyDetector
 from forebay.upstream.context import Context
 from forebay.upstream.discovery import Discovery
-from forebay.upstream.endpoint import Credentials, Endpoint, Profile
+from forebay.upstream.endpoint import Credentials, Endpoint, Login, Profile
+from forebay.upstream.open_access import watch_open_access
+from forebay.upstream.rotation import RotatingCredentials
 from forebay.upstream.sentinel import Sentinels
 from forebay.upstream.topology import Topology
 from forebay.upstream.waiting import every, spawn
@@ -62,12 +68,16 @@ async def serve(
     stopping = asyncio.Event()
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(stop_signal, stopping.set)
+    tls = listener_context(settings.tls) if settings.tls.cert_file else None
     services = _wire(settings, upstream)
-    admin = Admin(services)
+    topology = services.reads.local.coherence.topology
+    buffers = Buffers(settings.limits.max_buffers, topology, services.clients, services.gate)
+    every(0.1, buffers.tick)
+    admin = Admin(services, buffers, settings.admin_token)
     numbers = count(FIRST_CLIENT_ID)
     try:
         admin_address = await _bind(settings.admin, "--admin", admin.start(settings.admin))
-        listening = listen(settings.listen, lambda: Session(next(numbers), services))
+        listening = listen(settings.listen, lambda: Session(next(numbers), services), tls)
         server, address = await _bind(settings.listen, "--listen", listening)
         admin.accepting = True
         gc.freeze()  # what exists now lives for good, so the collector need not walk it again
@@ -96,6 +106,8 @@ def _wire(settings: Settings, upstream: Upstream) -> Services:
     enabled = settings.mode == "on"
     rules = Rules([_make_rule(rule, enabled) for rule in settings.all_rules()])
     heartbeat = min(rule.heartbeat() for rule in [rules.none, *rules.all])
+    logins = Logins(settings.auth, settings.jwt)
+    gate = Gate(settings.guard, settings.limits.max_clients, settings.checks_logins())
     topology = _connect(settings, upstream, heartbeat)
     store = Store(settings.cache.max_memory if enabled else 0)
     filters = KeyspaceFilters(topology)
@@ -103,34 +115,44 @@ def _wire(settings: Settings, upstream: Upstream) -> Services:
     detector = HotKeyDetector(monotonic())
     companions = Companions()
     rebuilds = Rebuilds(coherence, companions)
-    local = LocalCache(rules, coherence, detector, rebuilds)
+    local = LocalCache(rules, coherence, detector, rebuilds, gate)
     second_deletes = SecondDeletes(coherence, companions)
     clients: dict[int, Client] = {}
     topology.on_change.append(partial(follow_topology, clients))
+    topology.on_change.append(lambda: gate.check_deny_list(topology.table))
 
     every(min(heartbeat / 2, 0.1), coherence.tick)
-    every(0.1, Feeds(topology, filters, rules.all).tick)
+    every(0.1, Feeds(topology, filters, rules.all, settings.cache.max_age).tick)
     every(1.0, detector.tick)
     every(1.0, rebuilds.tick)
+    every(1.0, partial(gate.tick, clients))
     every(1.0, TrafficWatch(rules).tick)
     every(SAMPLE_SECONDS, local.sampler.tick)
     if local.fallback.is_wanted:
         coherence.fences_blind_writes = True
         every(fallback.TICK_SECONDS, local.fallback.tick)
+    login = LoginCommands(gate, logins, local.fallback)
     return Services(
         ReadPath(local),
         Forwarder(WritePath(rules, coherence, detector, companions, rebuilds, second_deletes)),
-        BuiltIns(clients, ForebayCommand(rules, store, detector), local.fallback).run,
+        BuiltIns(clients, gate, login, ForebayCommand(rules, store, detector)).run,
         clients,
     )
 
 
 def _connect(settings: Settings, upstream: Upstream, heartbeat: float) -> Topology:
-    tls = ssl.create_default_context() if upstream.tls else None
+    tls = UpstreamTls(settings.upstream_tls) if upstream.tls else None
     seeds = [Endpoint(seed.path or seed.host, seed.port, tls) for seed in upstream.seeds]
     context = Context(asyncio.get_running_loop(), settings.timeout)
-    profile = Profile(2, upstream.database, _credentials(upstream.login))
-    topology = Topology(context, profile, seeds[0])
+    credentials = _credentials(upstream.login)
+    if settings.credentials.password_file:
+        user = upstream.login[0] if upstream.login else b"default"
+        credentials = RotatingCredentials(settings.credentials, user)
+    topology = Topology(context, Profile(2, upstream.database, credentials), seeds[0])
+    if isinstance(credentials, RotatingCredentials):
+        every(0.1, partial(credentials.tick, topology))
+    elif credentials is None:
+        spawn(watch_open_access(topology))
 
     async def given_seeds() -> list[Endpoint]:
         return list(seeds)
@@ -149,7 +171,7 @@ def _connect(settings: Settings, upstream: Upstream, heartbeat: float) -> Topolo
 
 
 def _credentials(login: tuple[bytes, bytes] | None) -> Credentials | None:
-    return None if login is None else Credentials(*login)
+    return None if login is None else Credentials(Login(*login))
 
 
 def _make_rule(settings: RuleSettings, enabled: bool) -> Rule:

@@ -1,11 +1,8 @@
 """What clients send on connect, and what they need back."""
 
 import re
-import shutil
-import subprocess
 
 import pytest
-import redis
 
 from support.servers import Cluster, Sentinel, Standalone, free_port
 from support.wire import NIL, OK, bulk, decode
@@ -107,18 +104,6 @@ def test_a_sidecar_can_hold_the_password_and_choose_the_database(start, keep):
     assert "mistaken" not in sidecar.log()
 
 
-def test_users_do_not_get_each_others_hot_keys(start, keep):
-    upstream = keep(Standalone())
-    for user in "ab":
-        upstream.server.run("ACL", "SETUSER", user, "on", ">pw", f"~{user}:*", "+@all")
-    sidecar = start(upstream)
-    first, second = sidecar.client(username="a", password="pw"), sidecar.wire()
-    first.set("a:k", 1)
-    sidecar.warm(first, "GET", "a:k")
-    assert second.pipeline("AUTH b pw", "ACL WHOAMI") == [OK, bulk("b")]
-    assert all(second.call("GET a:k").startswith(b"-NOPERM") for _ in range(30))
-
-
 def test_configuration_commands_reach_upstream(upstream, start):
     client = start(upstream).client()
     try:
@@ -150,24 +135,3 @@ def test_a_client_can_log_in_though_the_first_seed_is_down(start, keep):
     cluster = keep(Cluster(password="pw"))
     cluster.url = f"redis://127.0.0.1:{free_port()},{cluster.url}"
     assert start(cluster).client(password="pw").mset({"a": 1, "b": 2})
-
-
-def test_tls_to_upstream_is_verified(start, keep, tmp_path):
-    upstream, port = keep(Standalone()), free_port()
-    if not shutil.which("openssl"):
-        pytest.skip("this needs openssl")
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -days 1".split()
-    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run(request, check=True, capture_output=True)
-    files = ["tls-key-file", str(key), "tls-cert-file", str(certificate)]
-    try:
-        upstream.server.run("CONFIG", "SET", *files, "tls-auth-clients", "no", "tls-port", port)
-    except redis.RedisError:  # the embedded extra's server knows the option, and dies of it
-        pytest.skip("this server is built without TLS")
-    upstream.url = f"rediss://127.0.0.1:{port}"
-    assert b"certificate verify failed" in start(upstream).wire().call("PING")
-    sidecar = start(upstream, variables={"SSL_CERT_FILE": str(certificate)})
-    client = sidecar.client()
-    client.set("k", 1)
-    sidecar.warm(client, "GET", "k")

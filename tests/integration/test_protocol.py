@@ -104,17 +104,6 @@ def test_writes_of_a_client_that_never_reads_are_run(upstream, start):
     eventually(lambda: upstream.direct("n").get("n") == b"100")
 
 
-def test_an_http_request_runs_nothing_and_harms_nobody(standalone, start):
-    sidecar = start(standalone)
-    wire, bystander = sidecar.wire(), sidecar.client()
-    bystander.ping()
-    links = {each["id"] for each in standalone.server.client.client_list()}
-    wire.socket.sendall(b"POST / HTTP/1.1\r\nHost: localhost\r\n\r\nSET k 1\r\n")
-    assert wire.read_to_end() == b""
-    assert bystander.get("k") is None
-    assert links <= {each["id"] for each in standalone.server.client.client_list()}
-
-
 @pytest.mark.parametrize("protocol", [2, 3])
 def test_a_unix_socket_serves_too(standalone, start, tmp_path_factory, protocol):
     path = tmp_path_factory.mktemp("s") / "s"

@@ -18,13 +18,13 @@ class Outcome:
 
 
 class Load:
-    def __init__(self, sidecar, clients=3, may_lose_writes=False):
+    def __init__(self, sidecar, clients=3, may_lose_writes=False, tls=None):
         self.outcome = Outcome(served={key: [] for key in KEYS})
         self.sent = {}
         self._may_lose_writes = may_lose_writes
         self._stop = threading.Event()
         self._threads = [
-            threading.Thread(target=self._run, args=(sidecar.wire(2 + name % 2), name))
+            threading.Thread(target=self._run, args=(sidecar.wire(2 + name % 2, tls), name))
             for name in range(clients)
         ]
 

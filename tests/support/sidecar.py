@@ -1,5 +1,6 @@
 """Runs `forebay serve` as a process, as a user would."""
 
+import json
 import os
 import re
 import subprocess
@@ -57,12 +58,24 @@ class Sidecar(Closing):
         self._opened.append(connect(self.port, **options))
         return self._opened[-1]
 
-    def wire(self, protocol=2):
-        self._opened.append(Wire(self.port, protocol))
+    def wire(self, protocol=2, tls=None):
+        self._opened.append(Wire(self.port, protocol, tls))
         return self._opened[-1]
 
-    def http(self, path):
-        with _NO_PROXY.open(self.admin + path, timeout=30) as response:
+    def audit(self, guard):
+        lines = (json.loads(line) for line in re.findall(r" audit (\{.*)", self.log()))
+        return [line for line in lines if line["guard"] == guard]
+
+    def guarded(self, guard):
+        return self.metric("guard_events_total", guard=guard)
+
+    def memory(self, field="VmRSS"):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{field}:\s*(\d+)", status)[1]) * 1024
+
+    def http(self, path, **headers):
+        request = urllib.request.Request(self.admin + path, headers=headers)
+        with _NO_PROXY.open(request, timeout=30) as response:
             return response.read().decode()
 
     def metric(self, name, **labels):

@@ -11,9 +11,11 @@ def pack(*words):
 
 
 class Wire:
-    def __init__(self, port, protocol=2):
+    def __init__(self, port, protocol=2, tls=None):
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=30)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname="127.0.0.1")
         self._buffer = bytearray()
         if protocol == 3:
             assert self.call("HELLO 3").startswith(b"%")

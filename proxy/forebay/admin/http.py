@@ -1,25 +1,32 @@
-"""The admin port."""
+"""The admin port. It changes nothing."""
+
+import hmac
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.exposition import choose_encoder
+from pydantic import SecretStr
 
 from forebay.admin.metrics import Metrics
 from forebay.config.addresses import Address
+from forebay.server.memory import Buffers
 from forebay.server.services import Services
 
 
 class Admin:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, buffers: Buffers, token: SecretStr | None) -> None:
+        self._token = token
+        self._detector = services.reads.local.detector
         self.accepting = False
         self._topology = services.reads.local.coherence.topology
         self._registry = CollectorRegistry()
-        self._registry.register(Metrics(services))
+        self._registry.register(Metrics(services, buffers))
         ProcessCollector(namespace="forebay", registry=self._registry)
         application = web.Application()
         application.router.add_get("/metrics", self._metrics)
         application.router.add_get("/healthz", self._health)
         application.router.add_get("/readyz", self._readiness)
+        application.router.add_get("/hotkeys", self._hot_keys)
         self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
 
     async def start(self, address: Address) -> Address:
@@ -36,6 +43,34 @@ class Admin:
     async def _metrics(self, request: web.Request) -> web.Response:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         return web.Response(body=encode(self._registry), headers={"Content-Type": content_type})
+
+    async def _hot_keys(self, request: web.Request) -> web.Response:
+        self._require_access_to_names(request)
+        return web.json_response(
+            [
+                {
+                    "key": hot.key.decode(errors="backslashreplace"),
+                    "reads_per_second": round(hot.rate),
+                }
+                for hot in self._detector.hottest()
+            ]
+        )
+
+    def _require_access_to_names(self, request: web.Request) -> None:
+        if self._token is not None:
+            given = request.headers.get("Authorization", "").encode(errors="replace")
+            if not hmac.compare_digest(given, b"Bearer " + self._token.get_secret_value().encode()):
+                raise web.HTTPUnauthorized(
+                    text="send admin_token as a bearer token\n",
+                    headers={"WWW-Authenticate": "Bearer"},
+                )
+            return
+        # A service mesh connects from loopback, so it is the address dialled that counts. And a
+        # web page can point a name of its own at loopback, so the name counts too.
+        dialled = request.get_extra_info("sockname")
+        hosts = [dialled[0], request.url.host or ""] if isinstance(dialled, tuple) else []
+        if not all(Address(host).is_private() for host in hosts):
+            raise web.HTTPForbidden(text="key names are shown on loopback, or with admin_token\n")
 
     async def _health(self, request: web.Request) -> web.Response:
         return web.Response(text="ok\n")

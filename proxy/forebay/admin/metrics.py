@@ -15,6 +15,7 @@ from forebay import __version__
 from forebay.cache.rules import Counters
 from forebay.native import is_compiled
 from forebay.rebuild.miss import OUTCOMES
+from forebay.server.memory import Buffers
 from forebay.server.services import Services
 from forebay.upstream.context import ERROR_CAUSES, LATENCY_BOUNDS
 
@@ -64,7 +65,8 @@ def _gauge(name: str, meaning: str, value: float) -> Metric:
 
 
 class Metrics(Collector):
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, buffers: Buffers) -> None:
+        self._buffers = buffers
         self._services = services
         self._coherence = services.reads.local.coherence
         self._topology = self._coherence.topology
@@ -73,6 +75,11 @@ class Metrics(Collector):
         build = [([__version__, str(is_compiled()).lower()], 1)]
         yield _family(GaugeMetricFamily, "build_info", "Always 1", ["version", "compiled"], build)
         yield _gauge("clients", "Connected clients", len(self._services.clients))
+        yield _gauge("buffer_bytes", "Memory of all clients' buffers", self._buffers.recount())
+        tallies = self._services.gate.audit.tallies
+        events = [([each.guard, each.action], int(each.count)) for each in tallies]
+        meaning = "Commands and connections that a guard acted on"
+        yield _family(CounterMetricFamily, "guard_events", meaning, ["guard", "action"], events)
         yield from self._rules()
         yield from self._cache()
         yield from self._upstream()

@@ -69,7 +69,6 @@ class Rules:
         self.none = Rule(b"", "(none)")
         self.all = rules
         self.any_active = any(rule.active for rule in rules)
-        self.any_automatic_bloom = any(rule.bloom_is_automatic for rule in rules)
         self._by_prefix = {rule.prefix: rule for rule in rules}
         if any(OWN_PREFIX.startswith(rule.prefix) for rule in rules):
             self._by_prefix[OWN_PREFIX] = self.none

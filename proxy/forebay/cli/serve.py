@@ -15,6 +15,7 @@ from forebay.config.addresses import Address, Upstream
 from forebay.config.loading import ConfigError, load_settings
 from forebay.config.settings import RuleSettings, Settings
 from forebay.embedded import EmbeddedError, embedded_server
+from forebay.identity.files import FileError
 from forebay.native import is_compiled
 
 
@@ -63,9 +64,9 @@ def serve(
                 (Address(path=stack.enter_context(embedded_server())),)
             )
             uvloop.run(app.serve(settings, target, partial(_announce, settings, target)))
-    except (ConfigError, EmbeddedError, app.StartError) as error:
+    except (ConfigError, FileError, EmbeddedError, app.StartError) as error:
         typer.echo(f"forebay: {error}", err=True)
-        raise typer.Exit(2 if isinstance(error, ConfigError) else 1) from None
+        raise typer.Exit(2 if isinstance(error, ConfigError | FileError) else 1) from None
 
 
 def _allow_many_sockets() -> None:
@@ -76,10 +77,11 @@ def _allow_many_sockets() -> None:
 
 def _announce(settings: Settings, upstream: Upstream, listen: Address, admin: Address) -> None:
     dial = f"-s {listen.path}" if listen.path else f"-h {listen.host} -p {listen.port}"
+    dial += " --tls" * bool(settings.tls.cert_file) + " --askpass" * settings.checks_logins()
     rules = settings.all_rules()
     lines = [
         f"Forebay {__version__}, request path {'compiled' if is_compiled() else 'interpreted'}",
-        f"listening  {listen}",
+        f"listening  {listen}{' (TLS)' if settings.tls.cert_file else ''}",
         f"admin      {admin if admin.path else f'http://{admin}'}  /metrics /healthz /readyz",
         f"upstream   {upstream}{'' if settings.upstream else ' (embedded; nothing is saved)'}",
     ]

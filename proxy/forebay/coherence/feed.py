@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import re
+import secrets
 from math import inf
 from time import monotonic
 
@@ -31,7 +32,10 @@ _POLL_SECONDS = 0.05
 class Feeds:
     """Runs one feed for each rule that wants a filter, on each primary."""
 
-    def __init__(self, topology: Topology, filters: KeyspaceFilters, rules: list[Rule]) -> None:
+    def __init__(
+        self, topology: Topology, filters: KeyspaceFilters, rules: list[Rule], max_age: float
+    ) -> None:
+        self._max_age = max_age
         self._topology = topology
         self._filters = filters
         self._rules = rules
@@ -49,14 +53,20 @@ class Feeds:
             node.watch_closely(now)
             if (rule, node) not in self._running:
                 mirror = self._filters.mirrors.setdefault(rule, {})[node] = Mirror(node)
-                feed = _Feed(self._topology, self._filters, rule, mirror)
+                feed = _Feed(self._topology, self._filters, rule, mirror, self._max_age)
                 self._running[rule, node] = spawn(feed.run())
 
 
 class _Feed:
     def __init__(
-        self, topology: Topology, filters: KeyspaceFilters, rule: Rule, mirror: Mirror
+        self,
+        topology: Topology,
+        filters: KeyspaceFilters,
+        rule: Rule,
+        mirror: Mirror,
+        max_age: float,
     ) -> None:
+        self._max_age = max_age
         self._topology = topology
         self._filters = filters
         self._rule = rule
@@ -92,6 +102,17 @@ class _Feed:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._beat(link))
             group.create_task(self._keep_filled())
+            group.create_task(self._check_permission(link))
+
+    async def _check_permission(self, link: Link) -> None:
+        """Where upstream would refuse the read, the filter must not answer nil."""
+        while True:
+            reply = await link.call(
+                command("GET", self._rule.prefix + secrets.token_hex(8).encode())
+            )
+            if reply.startswith(b"-NOPERM"):
+                raise ReplyError("its user may not read every key of the prefix")
+            await asyncio.sleep(self._max_age / 2)
 
     async def _beat(self, link: Link) -> None:
         while True:

@@ -28,8 +28,7 @@ def build_table(described: list[Any] | None) -> CommandTable:
             subcommands[subcommand] = spec
             specs[parent].subcommands = subcommands
         spec.keyed_by_first = _keyed_by_first(spec)
-    top_level = [spec for name, spec in specs.items() if b"|" not in name]
-    return CommandTable(top_level, exceptions.guess(b""))
+    return CommandTable(list(specs.values()), exceptions.guess(b""), described is not None)
 
 
 def _read_entry(entry: list[Any]) -> list[Spec]:
@@ -66,6 +65,7 @@ def _read_range(described: dict[bytes, Any]) -> KeyRange | None:
         find[b"keystep"],
         written=b"RO" not in described[b"flags"],
     )
+    run.read = b"access" in described[b"flags"]
     run.keyword = begin.get(b"keyword", b"").upper()
     run.share = find.get(b"limit", 0)
     run.count_at = find.get(b"keynumidx", -1)

@@ -14,6 +14,7 @@ class KeyRange:
         self.last = last  # relative to the start; negative counts from the end
         self.step = step
         self.written = written
+        self.read = True  # what it holds can reach the client
         self.keyword = b""
         self.share = 0  # above 1: keys take only 1/share of the rest, as in XREAD
         self.count_at = -1  # from the start: where the number of keys stands, as in EVAL

@@ -12,9 +12,11 @@ INVALID: Final = Spec(b"", -1, NO_EFFECT)
 
 @final
 class CommandTable:
-    def __init__(self, specs: list[Spec], unknown: Spec) -> None:
-        self._specs = {spec.name: spec for spec in specs}
-        self._specs.update({spec.name.upper(): spec for spec in specs})
+    def __init__(self, specs: list[Spec], unknown: Spec, is_described: bool) -> None:
+        self._names = {spec.name for spec in specs}
+        self._specs = {spec.name: spec for spec in specs if b"|" not in spec.name}
+        self._specs.update({name.upper(): spec for name, spec in self._specs.items()})
+        self.is_described = is_described  # by the server, so it has no other commands
         self.unknown = unknown
 
     def find(self, name: bytes, first: bytes, count: i64) -> Spec:
@@ -29,4 +31,4 @@ class CommandTable:
         return spec if spec.accepts(count) else INVALID
 
     def knows(self, name: bytes) -> bool:
-        return name in self._specs
+        return name.lower() in self._names

@@ -31,8 +31,9 @@ def parse_address(value: object) -> Address:
     if text.startswith("unix:") and (path := text[5:].removeprefix("//")):
         return Address(path=path)
     host, _, port = text.rpartition(":")
-    if not host or not port.isdecimal() or int(port) > 65535:
-        raise ValueError(f'{text!r} is not an address; write "127.0.0.1:6380" or "unix:/path"')
+    if not host or "@" in host or not port.isdecimal() or int(port) > 65535:
+        shown = text.rpartition("@")[2]  # it may be upstream's URL, in the wrong place
+        raise ValueError(f'{shown!r} is not an address; write "127.0.0.1:6380" or "unix:/path"')
     return Address(host.strip("[]"), int(port))
 
 

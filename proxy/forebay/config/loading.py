@@ -7,17 +7,15 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import EnvSettingsSource, SettingsError
 
-from forebay.config.settings import CacheSettings, RuleSettings, Settings
+from forebay.config.settings import SECTIONS, Settings
 
 log = logging.getLogger(__name__)
 
 Layer = dict[str, Any]
-
-_SECTIONS: dict[object, type[BaseModel]] = {"cache": CacheSettings, "rule": RuleSettings}
 
 
 class ConfigError(Exception):
@@ -29,7 +27,8 @@ def load_settings(file: Path | None, flags: Layer) -> Settings:
         variables = EnvSettingsSource(Settings)()
     except SettingsError:
         raise ConfigError(
-            "FOREBAY_CACHE and FOREBAY_RULE take JSON; for one key, write FOREBAY_CACHE__MAX_AGE"
+            "a variable for a whole table, such as FOREBAY_CACHE, takes JSON; "
+            "for one key, write FOREBAY_CACHE__MAX_AGE"
         ) from None
     _warn_of_misspelt_variables()
     layers = {str(file): _read(file), "variable": variables, "flag": flags}
@@ -45,13 +44,13 @@ def load_settings(file: Path | None, flags: Layer) -> Settings:
     try:
         return Settings.model_validate(merged)
     except ValidationError as error:
-        problems = [_explain(problem, layers) for problem in error.errors()]
+        problems = [_explain(problem, layers, file) for problem in error.errors()]
         raise ConfigError("\n".join(problems)) from None
 
 
 def _warn_of_misspelt_variables() -> None:
     # Not an error, since Kubernetes sets FOREBAY_PORT and the like for a Service of that name.
-    nested = [f"cache__{name}" for name in CacheSettings.model_fields]
+    nested = [f"{name}__{key}" for name, table in SECTIONS.items() for key in table.model_fields]
     known = [name.upper() for name in ("config", *Settings.model_fields, *nested)]
     for variable in os.environ:
         name = variable.removeprefix("FOREBAY_")
@@ -73,20 +72,32 @@ def _read(file: Path | None) -> Layer:
         raise ConfigError(f"{file}: it is not valid TOML: {error}") from None
 
 
-def _explain(problem: ErrorDetails, layers: dict[str, Layer]) -> str:
+def _explain(problem: ErrorDetails, layers: dict[str, Layer], file: Path | None) -> str:
     path = problem["loc"]
     message = problem["msg"].removeprefix("Value error, ")
     if not path:
-        return message
+        return f"{file}: {message}" if file else message
     if problem["type"] == "extra_forbidden":
-        known = list((_SECTIONS[path[0]] if len(path) > 1 else Settings).model_fields)
-        nearest = get_close_matches(str(path[-1]), known, n=1)
-        message = "unknown key; " + (
-            f"did you mean `{nearest[0]}`?" if nearest else f"the keys here are {', '.join(known)}"
-        )
+        message = "unknown key; " + _suggest(str(path[-1]), str(path[0]) if len(path) > 1 else "")
+    elif problem["type"] == "missing":
+        message = "it is missing; add it"
+    elif problem["type"] == "model_type" and len(path) == 1:
+        message = f"it is a table; write its keys under [{path[0]}], with single brackets"
     elif path == ("rule",) and problem["type"] == "list_type":
         message = "write each rule under [[rule]], with double brackets"
     return f"{_origin(path, layers)}: {message}"
+
+
+def _suggest(key: str, section: str) -> str:
+    keys = {"": Settings.model_fields} | {name: t.model_fields for name, t in SECTIONS.items()}
+    homes = [name for name, known in keys.items() if key in known]
+    if homes and not get_close_matches(key, keys[section], n=1, cutoff=0.8):
+        places = {"": "above the first table", "rule": "under [[rule]]"}
+        return "it belongs " + " or ".join(places.get(name, f"under [{name}]") for name in homes)
+    nearest = get_close_matches(key.lower(), keys[section], n=1)
+    if nearest:
+        return f"did you mean `{nearest[0]}`?"
+    return f"the keys here are {', '.join(keys[section])}"
 
 
 def _origin(path: tuple[int | str, ...], layers: dict[str, Layer]) -> str:

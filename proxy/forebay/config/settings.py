@@ -2,21 +2,24 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from forebay.config.addresses import Address, Upstream, parse_address, parse_upstream
+from forebay.config.sections import Names, Section
+from forebay.config.security import (
+    AuthSettings,
+    CredentialsSettings,
+    GuardSettings,
+    JwtSettings,
+    LimitsSettings,
+    Secret,
+    TlsSettings,
+    UpstreamTlsSettings,
+)
 from forebay.config.units import Duration, JitterAmount, Size
 
 Mode = Literal["on", "off"]
-
-
-def _comma_separated(value: object) -> object:
-    return (
-        [part.strip() for part in value.split(",") if part.strip()]
-        if isinstance(value, str)
-        else value
-    )
 
 
 def _switch_or_auto(value: object) -> object:
@@ -25,16 +28,12 @@ def _switch_or_auto(value: object) -> object:
     return value
 
 
-class CacheSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", validate_default=True)
-
+class CacheSettings(Section):
     max_memory: Annotated[Size, Field(default="64MiB", lt=2**62)]
     max_age: Annotated[Duration, Field(default="10s", gt=0)]
 
 
-class RuleSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", validate_default=True)
-
+class RuleSettings(Section):
     prefix: str
     mode: Mode = "on"
     max_staleness: Annotated[Duration, Field(default="500ms")]
@@ -61,14 +60,22 @@ class Settings(BaseSettings):
     admin: Annotated[
         Address, NoDecode, PlainValidator(parse_address), Field(default="127.0.0.1:9380")
     ]
+    admin_token: Secret | None = None
     upstream: Annotated[Upstream | None, NoDecode, BeforeValidator(parse_upstream)] = Field(
         default=None, validate_default=False
     )
     embedded: bool = False
     mode: Mode = "on"
     timeout: Annotated[Duration, Field(default="5s", gt=0)]
-    cache_prefix: Annotated[list[str], NoDecode, BeforeValidator(_comma_separated)] = []
-    cache: CacheSettings = Field(default_factory=lambda: CacheSettings.model_validate({}))
+    cache_prefix: Names = []
+    cache: Annotated[CacheSettings, Field(default={})]
+    credentials: Annotated[CredentialsSettings, Field(default={})]
+    auth: Annotated[AuthSettings, Field(default={})]
+    jwt: Annotated[JwtSettings, Field(default={})]
+    tls: Annotated[TlsSettings, Field(default={})]
+    upstream_tls: Annotated[UpstreamTlsSettings, Field(default={})]
+    guard: Annotated[GuardSettings, Field(default={})]
+    limits: Annotated[LimitsSettings, Field(default={})]
     rule: list[RuleSettings] = []
 
     @classmethod
@@ -82,16 +89,32 @@ class Settings(BaseSettings):
                 "there is no upstream: give --upstream URL (or `upstream` in the file), "
                 "or try Forebay with --embedded"
             )
-        if self.upstream and self.upstream.login and not self.listen.is_private():
-            raise ValueError(
-                f"anyone who reaches {self.listen} would act with the password in `upstream`: "
-                "listen on loopback or a Unix socket, or leave the password to the clients"
-            )
+        self._check_access()
         prefixes = [rule.prefix for rule in self.rule]
         for place, prefix in enumerate(prefixes):
             if prefix in prefixes[:place]:
                 raise ValueError(f"two rules have the prefix {prefix!r}: merge them")
         return self
+
+    def _check_access(self) -> None:
+        login = self.upstream.login if self.upstream else None
+        if login and login[1] and self.credentials.password_file:
+            raise ValueError("the password is in `upstream` and in [credentials]: keep one")
+        if self.upstream_tls.model_fields_set and not (self.upstream and self.upstream.tls):
+            raise ValueError("[upstream_tls] needs an `upstream` that starts with rediss")
+        if self.tls.ca_file and not self.tls.cert_file:
+            raise ValueError("`tls.ca_file` needs `tls.cert_file`, the listener's own certificate")
+        holds_secret = login or self.credentials.password_file or self.upstream_tls.cert_file
+        is_guarded = self.listen.is_private() or self.checks_logins() or self.tls.ca_file
+        if holds_secret and not is_guarded:
+            raise ValueError(
+                f"`listen`: anyone who reaches {self.listen} would act with the sidecar's "
+                "credentials: listen on loopback or a Unix socket, or have clients authenticate "
+                "with [auth], [jwt] or `tls.ca_file`"
+            )
+
+    def checks_logins(self) -> bool:
+        return bool(self.auth.password or self.auth.password_file or self.jwt.issuer)
 
     def all_rules(self) -> list[RuleSettings]:
         """The file's rules, and a default rule for each other `cache_prefix`."""
@@ -99,3 +122,10 @@ class Settings(BaseSettings):
         for prefix in self.cache_prefix:
             rules.setdefault(prefix, RuleSettings.model_validate({"prefix": prefix}))
         return list(rules.values())
+
+
+SECTIONS: dict[str, type[Section]] = {"rule": RuleSettings} | {
+    name: field.annotation
+    for name, field in Settings.model_fields.items()
+    if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
+}

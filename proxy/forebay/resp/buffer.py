@@ -1,6 +1,12 @@
-"""The input buffer under both framers. Each byte is copied a fixed number of times."""
+"""The input buffer under both framers. Each byte is copied a fixed number of times, and a long
+frame is in memory once."""
+
+from io import BytesIO
+from typing import Final
 
 from mypy_extensions import i64
+
+LONG_BULK_BYTES: Final = 16 * 1024
 
 
 class ProtocolError(Exception):
@@ -14,11 +20,19 @@ class Buffer:
         self._chunks: list[bytes] = []  # received behind `_data`
         self._chunk_bytes: i64 = 0
         self._missing: i64 = 0  # bytes that must arrive before another scan can get further
-        self._head: list[bytes] = []  # the scanned part of an unfinished frame
+        self._head: BytesIO | None = None  # the scanned part of an unfinished frame
         self._head_bytes: i64 = 0
         self._left: i64 = 0  # elements that the unfinished frame still lacks
+        self._passing: i64 = 0  # the rest of a long bulk string, which goes to the head unseen
+        self._in_bulk = False  # the next scan starts at that string's CRLF
+        self._dropping = False
 
     def feed(self, data: bytes) -> None:
+        if self._passing:
+            passed = min(self._passing, len(data))
+            self._passing -= passed
+            self._set_aside(data[:passed])
+            data = data[passed:]
         if self._position == len(self._data) and self._chunk_bytes == 0:
             self._data = data
             self._position = 0
@@ -30,6 +44,12 @@ class Buffer:
     def buffered(self) -> i64:
         return self._head_bytes + len(self._data) - self._position + self._chunk_bytes
 
+    def drop_frame(self) -> None:
+        """Frees the unfinished frame, if there is one. It then comes out empty."""
+        self._dropping = self._dropping or self._head is not None
+        self._head = None
+        self._head_bytes = 0
+
     def _refill(self) -> bool:
         if self._chunk_bytes == 0 or self._chunk_bytes < self._missing:
             return False
@@ -39,24 +59,47 @@ class Buffer:
         self._position = self._chunk_bytes = self._missing = 0
         return True
 
+    def _set_aside(self, piece: bytes) -> None:
+        if not self._dropping:
+            if self._head is None:
+                self._head = BytesIO()
+            self._head.write(piece)
+            self._head_bytes += len(piece)
+
     def _suspend(self, position: i64, left: i64, missing: i64) -> None:
         """Sets aside what was scanned of a frame, up to the element at `position`."""
         if position > self._position:
-            self._head.append(self._data[self._position : position])
-            self._head_bytes += position - self._position
+            self._set_aside(self._data[self._position : position])
         self._position = position
         self._left = left
         self._missing = missing
 
+    def _suspend_in_bulk(self, position: i64, left: i64, missing: i64) -> None:
+        """The same for a bulk string whose content the scanner does not need."""
+        if missing - self._chunk_bytes < LONG_BULK_BYTES:
+            self._suspend(position, left, missing)
+            return
+        self._suspend(len(self._data), left, 0)
+        for chunk in self._chunks:
+            self._set_aside(chunk)
+        self._passing = missing - self._chunk_bytes - 2
+        self._in_bulk = True
+        self._chunks.clear()
+        self._data = b""
+        self._position = self._chunk_bytes = 0
+
     def _take(self, end: i64) -> bytes:
         """Returns the frame that ends at `end`."""
-        data = self._data
+        data, head = self._data, self._head
         frame = data if self._position == 0 and end == len(data) else data[self._position : end]
-        if self._head_bytes:
-            self._head.append(frame)
-            frame = b"".join(self._head)
-            self._head.clear()
+        if head is not None:
+            head.write(frame)
+            frame = head.getvalue()  # hands its memory over
+            self._head = None
             self._head_bytes = 0
+        elif self._dropping:
+            self._dropping = False
+            frame = b""
         self._left = 0
         if end == len(data):
             self._data = b""

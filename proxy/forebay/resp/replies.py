@@ -17,6 +17,7 @@ _VERBATIM: Final = 61  # =
 _BULK_ERROR: Final = 33  # !
 _NULL: Final = 95  # _
 _CR: Final = 13
+_LF: Final = 10
 _ZERO: Final = 48
 _LINE_TYPES: Final = b"+-:_,#("
 _MAX_DIGITS: Final = 15
@@ -43,9 +44,16 @@ class ReplyReader(Buffer):
         size: i64 = len(data)
         position = self._position
         left = self._left or 1
+        if self._in_bulk:
+            if position + 2 > size:
+                self._missing = 1
+                return 0
+            self._in_bulk = False
+            position += 2
+            left -= 1
         while left > 0:
             line_end = position + 1
-            while line_end < size and data[line_end] != _CR:
+            while line_end + 1 < size and (data[line_end] != _CR or data[line_end + 1] != _LF):
                 line_end += 1
             if line_end + 2 > size:
                 self._suspend(position, left, 1)
@@ -57,17 +65,17 @@ class ReplyReader(Buffer):
                 if length >= 0:
                     end += length + 2
                     if end > size:
-                        self._suspend(position, left, end - size)
+                        self._suspend_in_bulk(position, left, end - size)
                         return 0
             elif kind in (ARRAY, _SET):
-                left += max(_length(data, position + 1, line_end), 0)
+                left += _count(data, position + 1, line_end)
             elif kind == MAP:
-                left += 2 * _length(data, position + 1, line_end)
+                left += 2 * _count(data, position + 1, line_end)
             elif kind == _ATTRIBUTES:
-                left += 2 * _length(data, position + 1, line_end) + 1
+                left += 2 * _count(data, position + 1, line_end) + 1
             elif kind == PUSH:
-                left += _length(data, position + 1, line_end)
-                if position > self._position or self._head_bytes:
+                left += _count(data, position + 1, line_end)
+                if position > self._position or self._head_bytes or self._dropping:
                     self.saw_nested_push = True
                     left += 1  # the enclosing reply did not count it
             elif data[position] not in _LINE_TYPES:
@@ -75,6 +83,10 @@ class ReplyReader(Buffer):
             position = end
             left -= 1
         return position
+
+
+def _count(data: bytes, position: i64, end: i64) -> i64:
+    return max(_length(data, position, end), 0)
 
 
 def _length(data: bytes, position: i64, end: i64) -> i64:

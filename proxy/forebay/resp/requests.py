@@ -16,6 +16,8 @@ MAX_LINE_BYTES: Final = 64 * 1024
 MAX_ARGUMENT_BYTES: Final = 512 * 1024 * 1024
 MAX_REQUEST_BYTES: Final = 1024 * 1024 * 1024
 MAX_ARGUMENTS: Final = 2**31 - 1
+MAX_ARGUMENTS_BEFORE_LOGIN: Final = 10
+MAX_ARGUMENT_BYTES_BEFORE_LOGIN: Final = 16 * 1024
 
 _CR: Final = 13
 _LF: Final = 10
@@ -26,6 +28,11 @@ _INCOMPLETE: Final = -1
 _NEGATIVE: Final = -2
 _MALFORMED: Final = -3
 _INTEGER: Final = re.compile(rb"0|-?[1-9][0-9]{0,18}")
+_HTTP: Final = re.compile(rb"[A-Z_-]+ (?:/|\*|https?://)\S* HTTP/[0-9.]+\r?\n")
+
+
+class HttpRequestError(ProtocolError):
+    """Its method may be a command, and a web page can choose its body."""
 
 
 def parse_integer(text: bytes) -> int | None:
@@ -55,6 +62,12 @@ def arguments(frame: bytes) -> list[bytes]:
     return found
 
 
+def _find(data: bytes, terminator: bytes, start: i64) -> i64:
+    """As in Redis, a line with a NUL in it never ends."""
+    end: i64 = data.find(terminator, start)
+    return -1 if end >= 0 and data.find(b"\0", start, end) >= 0 else end
+
+
 @final
 class RequestReader(Buffer):
     """After `advance()` returns True, the public attributes describe the next command."""
@@ -65,6 +78,7 @@ class RequestReader(Buffer):
         self.name = b""
         self.first = b""  # the first argument after the name, which is usually the key
         self.count: i64 = 0  # arguments, the name included
+        self.before_login = False
         self._line_end: i64 = 0
         self._irregular = False  # Redis skips the bytes where CRLF belongs without looking
 
@@ -74,6 +88,9 @@ class RequestReader(Buffer):
                 if self._scan():
                     return True
             elif not self._refill():
+                self.frame = b""  # an idle client must not keep a long one in memory
+                if not self._left:
+                    self.name = self.first = b""
                 return False
 
     def _scan(self) -> bool:
@@ -90,20 +107,34 @@ class RequestReader(Buffer):
                 return False
             if left == _MALFORMED or left > MAX_ARGUMENTS:
                 raise ProtocolError("invalid multibulk length")
+            if left > MAX_ARGUMENTS_BEFORE_LOGIN and self.before_login:
+                raise ProtocolError("unauthenticated multibulk length")
             position = self._line_end
             if left <= 0:
                 self._position = position
                 return False
             self.count = left
             self.first = b""
+        elif self._in_bulk:
+            if position + 2 > size:
+                self._missing = 1
+                return False
+            self._in_bulk = False
+            self._irregular = self._irregular or data[position : position + 2] != b"\r\n"
+            position += 2
+            left -= 1
         while left > 0:
             length = self._read_length(data, position, "bulk")
             if length == _INCOMPLETE:
                 return self._wait(position, left, 1)
             if data[position] != _DOLLAR:
+                if self._read_unusual_length(data, position, "bulk") == _INCOMPLETE:
+                    return self._wait(position, left, 1)
                 raise ProtocolError(f"expected '$', got '{chr(data[position])}'")
             if length < 0 or length > MAX_ARGUMENT_BYTES:
                 raise ProtocolError("invalid bulk length")
+            if self.before_login and length > MAX_ARGUMENT_BYTES_BEFORE_LOGIN:
+                raise ProtocolError("unauthenticated bulk length")
             start = self._line_end
             end = start + length
             if end + 2 > size:
@@ -123,7 +154,10 @@ class RequestReader(Buffer):
         return True
 
     def _wait(self, position: i64, left: i64, missing: i64) -> bool:
-        self._suspend(position, left, missing)
+        if missing > 1 and left < self.count - 1:
+            self._suspend_in_bulk(position, left, missing)
+        else:
+            self._suspend(position, left, missing)
         if self._head_bytes + missing > MAX_REQUEST_BYTES:
             raise ProtocolError("request is larger than 1 GiB")
         return False
@@ -147,7 +181,7 @@ class RequestReader(Buffer):
         return self._read_unusual_length(data, start, kind)
 
     def _read_unusual_length(self, data: bytes, start: i64, kind: str) -> i64:
-        end: i64 = data.find(b"\r", start)
+        end = _find(data, b"\r", start)
         if end < 0 and len(data) - start > MAX_LINE_BYTES:
             raise ProtocolError(f"too big {kind} count string")
         if end < 0 or end + 1 == len(data):
@@ -160,13 +194,16 @@ class RequestReader(Buffer):
         return _NEGATIVE if value < 0 else value
 
     def _scan_inline(self) -> bool:
-        end: i64 = self._data.find(b"\n", self._position)
+        end = _find(self._data, b"\n", self._position)
         if end < 0:
             if len(self._data) - self._position > MAX_LINE_BYTES:
                 raise ProtocolError("too big inline request")
             self._missing = 1
             return False
-        words = split_inline(self._take(end + 1))
+        line = self._take(end + 1)
+        if _HTTP.fullmatch(line):
+            raise HttpRequestError
+        words = split_inline(line)
         if not words:
             return False
         self.frame = pack(words)

@@ -9,6 +9,9 @@ from mypy_extensions import i64, trait
 
 from forebay.coherence.coherence import Coherence
 from forebay.coherence.fences import Waiter
+from forebay.guards.standing import Standing
+from forebay.resp.encoding import own_error
+from forebay.server.outbox import Outbox
 from forebay.server.own_links import OwnLinks
 from forebay.upstream.endpoint import Profile
 from forebay.upstream.lane import Lane
@@ -16,7 +19,10 @@ from forebay.upstream.request import Request
 
 log = logging.getLogger(__name__)
 
-MAX_UNREAD_BYTES: Final = 256 * 1024 * 1024
+MAX_BYTES_IN_FLIGHT: Final = 2 * 1024 * 1024
+MAX_QUEUED_REPLIES: Final = 32768
+_TIGHT_SHIFT: Final = 7  # when buffers are tight, a client's allowances are divided by 128
+_REQUEST_BYTES: Final = 250
 _WRITE_AT_BYTES: Final = 256 * 1024
 _BACKLOG_BYTES: Final = 32 * 1024 * 1024
 _BACKLOG_PATIENCE_SECONDS: Final = 1.0
@@ -47,6 +53,8 @@ class Client(Waiter):
         self.view = coherence.enter(topology.profile)
         self.own = OwnLinks(self.lane, self.push, self.disconnect)
         self.transport: Transport | None = None
+        self.outbox = Outbox()
+        self.standing = Standing()
         self.name = b""
         self.library: dict[bytes, bytes] = {}
         self.redirects_to = 0  # the client that gets this one's invalidations
@@ -62,6 +70,7 @@ class Client(Waiter):
         self.backlogged = False  # no command starts, and local answers are held back
         self._stopped_reading = False
         self.queue_length: i64 = 0
+        self.promised: i64 = 0  # bytes of local answers that have waited in the queue
         self._head: Request | None = None
         self._tail: Request | None = None
         self._out: list[bytes] = []
@@ -75,6 +84,21 @@ class Client(Waiter):
 
     def wake(self) -> None:
         self._wakes.add(self)
+
+    def is_full(self, in_transaction: bool) -> bool:
+        """Whether its next command has to wait until some of what it is owed has gone out."""
+        lane = self.lane
+        if self.backlogged or lane.in_flight >= lane.window:
+            return True
+        if self.queue_length == 0 and lane.in_flight == 0:
+            return False
+        shrink: i64 = _TIGHT_SHIFT if self.topology.context.is_tight else 0
+        if lane.bytes_in_flight >= MAX_BYTES_IN_FLIGHT >> shrink:
+            return True
+        return not in_transaction and (
+            self.queue_length >= MAX_QUEUED_REPLIES >> shrink
+            or self.promised >= _BACKLOG_BYTES >> shrink
+        )
 
     def expect(self, request: Request) -> None:
         """Keeps the next place in the order of replies for this request."""
@@ -135,6 +159,7 @@ class Client(Waiter):
             self._emit(reply)
             request = self._head
         self._tail = None
+        self.promised = 0
 
     def flush(self) -> None:
         if not self._out:
@@ -142,45 +167,84 @@ class Client(Waiter):
         data = b"".join(self._out)
         self._out.clear()
         self._out_bytes = 0
-        transport = self.transport
+        transport, context = self.transport, self.topology.context
         if transport is None or transport.is_closing():
             return
-        unread: i64 = transport.get_write_buffer_size()
-        if unread > MAX_UNREAD_BYTES:
-            self.topology.context.count_error("slow_client")
-            self.disconnect(f"it left more than {MAX_UNREAD_BYTES >> 20} MiB of replies unread")
-            return
-        transport.write(data)
-        if unread <= _BACKLOG_BYTES:
+        self.outbox.write(transport, data)
+        if not self.outbox.congested:
             self._stopped_reading = False
-        elif not self.backlogged and not self._stopped_reading:
+            return
+        if self.outbox.held > self._backlog_limit() and not self.backlogged:
+            self._begin_backlog()
+        context.count_intake(len(data))
+
+    def _backlog_limit(self) -> i64:
+        return _BACKLOG_BYTES >> _TIGHT_SHIFT if self.topology.context.is_tight else _BACKLOG_BYTES
+
+    def unread(self) -> i64:
+        return 0 if self.transport is None else self.outbox.unsent(self.transport)
+
+    def _begin_backlog(self) -> None:
+        if not self._stopped_reading:
             self.backlogged = True
-            self._watch_backlog(unread, monotonic())
+            self._watch_backlog(self.unread(), monotonic())
 
     def _watch_backlog(self, before: int, progress_at: float) -> None:
         """A client that reads is waited for. One that does not may be sending a long pipeline."""
-        unread = self.transport.get_write_buffer_size() if self.transport else 0
-        now = monotonic()
+        unread, now = int(self.unread()), monotonic()
         if unread < before:
             progress_at = now
         self._stopped_reading = now - progress_at > _BACKLOG_PATIENCE_SECONDS
-        if unread > _BACKLOG_BYTES // 2 and not self._stopped_reading:
+        if unread > self._backlog_limit() // 2 and not self._stopped_reading:
             self.topology.context.loop.call_later(0.005, self._watch_backlog, unread, progress_at)
         else:
             self.backlogged = False
             self.wake()
 
+    def buffered(self) -> int:
+        """The bytes that closing this client would free."""
+        if self.transport is None:
+            return 0
+        size = self.outbox.held + self.transport.get_write_buffer_size() + self._out_bytes
+        size += self.lane.bytes_in_flight + self.queue_length * _REQUEST_BYTES
+        replies: dict[int, int] = {}  # a cached reply may be here many times
+        request = self._head
+        while request is not None:
+            if request.reply is not None:
+                replies[id(request.reply)] = len(request.reply)
+            request = request.next
+        return int(size) + sum(replies.values()) + self.own.held_bytes()
+
+    def evict(self, cause: str) -> None:
+        if self.queue_length == 0 and not self.unread():
+            self.answer(own_error(cause))
+        self.disconnect(cause)
+
     def disconnect(self, cause: str) -> None:
+        is_behind = self.unread() > 0
         transport, self.transport = self.transport, None
         self.closing = True
+        self.outbox.clear()
         self.wake()
         if transport is not None:
             log.info("closing client %d: %s", self.id, cause)
-            if transport.get_write_buffer_size() == 0 and not transport.is_closing():
+            if is_behind or transport.is_closing():
+                transport.abort()
+            else:
                 transport.write(b"".join(self._out))
                 transport.close()
-            else:
-                transport.abort()
+
+    def address(self, end: str) -> bytes:
+        host, port = self.host_and_port(end)
+        return b"[%b]:%d" % (host, port) if b":" in host and port else b"%b:%d" % (host, port)
+
+    def host_and_port(self, end: str) -> tuple[bytes, int]:
+        """`end` is "peername" or "sockname". A Unix socket has its path and port 0, as in Redis."""
+        address = None if self.transport is None else self.transport.get_extra_info(end)
+        if isinstance(address, tuple):
+            return address[0].encode(), address[1]
+        path = None if self.transport is None else self.transport.get_extra_info("sockname")
+        return path.encode() if isinstance(path, str) else b"?", 0
 
     def _append(self, reply: bytes) -> None:
         if self._head is None:
@@ -188,6 +252,7 @@ class Client(Waiter):
         else:
             ready = Request(b"")
             ready.reply = reply
+            self.promised += len(reply)
             self._enqueue(ready)
 
     def _enqueue(self, request: Request) -> None:

@@ -18,6 +18,7 @@ from forebay.coherence.tracker import MAX_OPEN_FILLS, Tracker
 from forebay.rebuild.rebuilds import Rebuilds
 from forebay.server.client import Client
 from forebay.server.fallback import Fallback
+from forebay.server.gate import Gate
 from forebay.sketches.hotkeys import HOT_READS, HotKeyDetector
 
 _HITS_PER_RECORD: Final = HOT_READS - 2  # two reads came before the first hit under a rule
@@ -28,13 +29,19 @@ _HITS_FOR_EARLY_COPY: Final = 5 * _HITS_PER_RECORD
 @final
 class LocalCache:
     def __init__(
-        self, rules: Rules, coherence: Coherence, detector: HotKeyDetector, rebuilds: Rebuilds
+        self,
+        rules: Rules,
+        coherence: Coherence,
+        detector: HotKeyDetector,
+        rebuilds: Rebuilds,
+        gate: Gate,
     ) -> None:
         self.rules = rules
         self.coherence = coherence
         self.store = coherence.store
         self.detector = detector
         self.rebuilds = rebuilds
+        self.gate = gate
         self.sampler = Sampler(coherence)
         self.fallback = Fallback(coherence, rules)
 
@@ -71,7 +78,7 @@ class LocalCache:
 
     def count_rejection(self, client: Client, key: bytes, rule: Rule) -> None:
         rule.counters.bloom_rejections += 1
-        rule.counters.nils += 1
+        self.gate.count_nil(client, key, rule)
         if self.sampler.wants_rejection:
             self.sampler.check_rejection(key, rule, client.lane.profile)
 
@@ -80,6 +87,8 @@ class LocalCache:
         rule.counters.hits += 1
         entry.hits += 1
         self.store.touch(entry)
+        if entry.absent and not entry.command:
+            self.gate.count_nil(client, entry.key, rule)
         if self.sampler.wants_hit:
             self.sampler.check_hit(entry, client.lane.profile)
         if entry.hits % _HITS_PER_RECORD == 0:

@@ -70,6 +70,7 @@ class MultiRead(Request, CacheableRead):
             client.answer(array(self._values))
             return True
         client.expect(self)
+        client.promised += self._bytes
         self._may_fall_back = client.blind_writes == 0 and self._view.mget_allowed_until > 0
         if self._may_fall_back and self._local.fallback.is_wanted and self._take_old(now, False):
             return True
@@ -84,10 +85,11 @@ class MultiRead(Request, CacheableRead):
         entry = self._view.shelf.strings.get(key)
         rule = local.rules.match(key) if entry is None else entry.rule
         floor = local.floor(rule, now)
+        local.gate.count_read(key, rule)
         if trusted and entry is not None:
             reply = local.proved_reply(client, entry, floor, now)
             if reply is not None and self._fits(reply):
-                self._count_hit(entry, now)
+                local.count_hit(client, entry, now)
                 return reply
         if trusted and rule.bloom and local.filter_says_absent(client, key, rule, now):
             local.count_rejection(client, key, rule)
@@ -101,11 +103,6 @@ class MultiRead(Request, CacheableRead):
         self._bytes += len(reply)
         return self._bytes <= MAX_LOCAL_BYTES
 
-    def _count_hit(self, entry: Entry, now: float) -> None:
-        self._local.count_hit(self._client, entry, now)
-        if entry.absent:
-            entry.rule.counters.nils += 1
-
     def _hold(self, now: float) -> bool:
         for wanted in self._wanted:
             if wanted.entry is None or self._local.prover(wanted.entry, now) is None:
@@ -115,6 +112,7 @@ class MultiRead(Request, CacheableRead):
             assert entry is not None
             assert isinstance(entry.source, Tracker)
             entry.source.fences.await_next(self._client, entry)
+            self._client.promised += entry.size
         self._client.held.append(self)
         return True
 
@@ -128,7 +126,7 @@ class MultiRead(Request, CacheableRead):
             self._values[wanted.place] = reply
         for wanted in self._wanted:
             assert wanted.entry is not None
-            self._count_hit(wanted.entry, now)
+            self._local.count_hit(self._client, wanted.entry, now)
         self.reply = array(self._values)
         return True
 
@@ -207,11 +205,11 @@ class MultiRead(Request, CacheableRead):
             return
         self._view.mget_allowed_until = now + self._local.coherence.max_age
         is_whole = len(self._wanted) == len(self._values)
-        if is_whole and not self._local.rules.any_automatic_bloom:
+        if is_whole and self._client.lane.profile.nil not in reply:
             self.finish(reply)
             return
         for wanted, value in zip(self._wanted, elements(reply), strict=True):
             self._values[wanted.place] = value
             if is_nil(value):
-                wanted.rule.counters.nils += 1
+                self._local.gate.count_nil(self._client, wanted.key, wanted.rule)
         self.finish(array(self._values))

@@ -71,6 +71,9 @@ class OwnLinks(Listener):
     def hold_pushes(self) -> None:
         self._held_pushes = []
 
+    def held_bytes(self) -> int:
+        return sum([len(frame) for frame in self._held_pushes or []])
+
     def take_pushes(self) -> bytes:
         taken = b"".join(self._held_pushes or [])
         self._held_pushes = []

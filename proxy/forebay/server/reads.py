@@ -11,6 +11,7 @@ from forebay.cache.store import Entry
 from forebay.rebuild.miss import Miss
 from forebay.resp.replies import is_error, is_nil
 from forebay.server.client import CacheableRead, Client
+from forebay.server.gate import Gate
 from forebay.server.local import LocalCache
 from forebay.sketches.hotkeys import HOT_READS
 from forebay.sketches.recent import RecentKeys
@@ -27,9 +28,10 @@ class ReadPath:
     def get(self, client: Client, frame: bytes, key: bytes, now: float) -> bool:
         local = self.local
         entry = client.view.shelf.strings.get(key)
+        rule = local.rules.match(key) if entry is None else entry.rule
+        local.gate.count_read(key, rule)
         if entry is not None and self._start_locally(client, frame, entry, now):
             return True
-        rule = local.rules.match(key) if entry is None else entry.rule
         if rule.bloom and self._reject(client, key, rule, now):
             return True
         if not client.lane.is_clear(local.coherence.slot_of(key), False):
@@ -116,6 +118,7 @@ class ReadPath:
         read = self._expect(client, frame, entry)
         read.floor = self.local.floor(entry.rule, now)
         client.held.append(read)
+        client.promised += entry.size
         return read
 
     def _forward(
@@ -135,12 +138,26 @@ class ReadPath:
             client.expect(read)
             read.forward()
             return
-        request = Request(frame)
+        request = Request(frame) if of_hash else _PlainGet(frame, key, rule, self.local.gate)
         request.slot = self.local.coherence.slot_of(key)
         request.repeatable = True
         rule.counters.misses += 1
         client.expect(request)
         client.lane.send(request)
+
+
+@final
+class _PlainGet(Request):
+    def __init__(self, frame: bytes, key: bytes, rule: Rule, gate: Gate) -> None:
+        super().__init__(frame)
+        self._key = key
+        self._rule = rule
+        self._gate = gate
+
+    def settle(self, reply: bytes) -> None:
+        if is_nil(reply) and isinstance(self.recipient, Client):
+            self._gate.count_nil(self.recipient, self._key, self._rule)
+        self.finish(reply)
 
 
 @final
@@ -175,7 +192,6 @@ class Read(Miss, CacheableRead):
     def take_hit(self, entry: Entry, reply: bytes, now: float) -> None:
         self.local.count_hit(self.client, entry, now)
         if entry.absent and self.rule.active and not self.of_hash:
-            self.rule.counters.nils += 1
             self.local.rebuilds.missed(self, True, self.local.detector.is_hot(self.key))
             if self.reply is None:  # Redis is asked after all, about the lease
                 self.rule.counters.hits -= 1
@@ -213,12 +229,13 @@ class Read(Miss, CacheableRead):
         self.entry = None
         if self.reply is not None:
             return
+        if not self.of_hash and is_nil(reply):
+            local.gate.count_nil(self.client, self.key, rule)
         if failed or self.of_hash or not rule.active:
             self.finish(reply)
             return
         reads = local.detector.sketch.estimate(self.key)
         if is_nil(reply):
-            rule.counters.nils += 1
             local.rebuilds.missed(self, reads > 1, reads >= HOT_READS)
             return
         if reads > 1:

@@ -23,6 +23,7 @@ class Services:
         clients: dict[int, Client],
     ) -> None:
         self.reads = reads
+        self.gate = reads.local.gate
         self.forwarder = forwarder
         self.run_built_in = run_built_in
         self.clients = clients

@@ -9,6 +9,8 @@ from collections.abc import Awaitable
 from time import monotonic
 from typing import Final, cast, final
 
+from mypy_extensions import i64
+
 from forebay.commands.blocking import blocking_time
 from forebay.commands.spec import (
     ALONE,
@@ -18,12 +20,13 @@ from forebay.commands.spec import (
     HASH_READ,
     MGET,
     TRANSACTION,
+    WRITES,
     Spec,
 )
 from forebay.commands.table import INVALID
 from forebay.resp.buffer import ProtocolError
 from forebay.resp.encoding import error, own_error
-from forebay.resp.requests import RequestReader, arguments
+from forebay.resp.requests import HttpRequestError, RequestReader, arguments
 from forebay.server.client import Client
 from forebay.server.multi_read import MAX_CACHED_KEYS, MultiRead
 from forebay.server.services import Services
@@ -33,9 +36,9 @@ from forebay.upstream.waiting import spawn
 
 log = logging.getLogger(__name__)
 
-MAX_OPEN_COMMANDS: Final = 8192
-MAX_BYTES_IN_FLIGHT: Final = 4 * 1024 * 1024
-MAX_READ_AHEAD_BYTES: Final = 1024 * 1024
+MAX_COMMANDS_PER_TURN: Final = 512  # then the other clients come first
+MAX_UNREAD_BYTES_BEFORE_LOGIN: Final = 64 * 1024
+MAX_READ_AHEAD_BYTES: Final = 64 * 1024
 MAX_READ_AHEAD_BLOCKED_BYTES: Final = 64 * 1024 * 1024
 
 _ALLOWED_WHILE_SUBSCRIBED: Final = (b"subscribe", b"quit", b"reset", b"ping")
@@ -47,7 +50,10 @@ class Session(Client):
         super().__init__(number, services.reads.local.coherence)
         self._services = services
         self._reads = services.reads
+        self._gate = services.gate
         self._reader = RequestReader()
+        self._screened = False  # the guards have passed the reader's command
+        self._sleeping = False
         self._stalled = False  # the reader's command has not started
         self._running = False  # a coroutine has the session
         self._alone = False  # nothing starts until all that is in flight has been answered
@@ -60,32 +66,57 @@ class Session(Client):
         self.transport = cast(Transport, transport)
         if isinstance(self.transport.get_extra_info("sockname"), tuple):
             keep_alive(self.transport)
+        if not self._gate.admits(self, len(self._services.clients)):
+            self.answer(b"-ERR max number of clients reached\r\n")
+            self.closing = True
+            self.run()
+            return
         self._services.clients[self.id] = self
 
     def data_received(self, data: bytes) -> None:
-        if not self.closing:
-            self._reader.feed(data)
+        if self.closing:
+            return
+        self._reader.feed(data)
+        if self.queued:
+            self._pace_input(False)  # it runs with the others, however fast it sends
+        else:
             self.run()
+        self.topology.context.count_intake(len(data))
 
     def eof_received(self) -> bool:
         self._input_ended = True
         self.run()
-        return True  # what was sent before still runs, and is answered
+        # What was sent before still runs, and is answered unless TLS has closed both ways.
+        return self.transport is not None and self.transport.can_write_eof()
 
     def connection_lost(self, error: Exception | None) -> None:
         self.transport = None
+        self.outbox.clear()
         self._input_ended = True
         self.run()
 
     def pause_writing(self) -> None:
-        pass  # `flush` sees the backlog sooner
+        self.outbox.congested = True
 
     def resume_writing(self) -> None:
-        pass
+        self.outbox.congested = False
+        self.wake()
+
+    def buffered(self) -> int:
+        if self.closing and self.transport is None:
+            return 0
+        size = int(self._reader.buffered()) + (len(self._reader.frame) if self._stalled else 0)
+        return size + super().buffered() + (self._transaction.bytes if self._transaction else 0)
+
+    def evict(self, cause: str) -> None:
+        super().evict(cause)
+        self._reader = RequestReader()
 
     def run(self) -> None:
         if self._finished:
             return
+        if self.outbox.held and self.transport is not None:
+            self.outbox.pump(self.transport)
         if self.held and self.fences_awaited == 0:
             self.resolve_held()
         self.collect_replies()
@@ -97,6 +128,8 @@ class Session(Client):
         if not (self.held or self._alone or self.closing):
             starved = self._start_commands()
         self.flush()
+        if self.outbox.held > MAX_UNREAD_BYTES_BEFORE_LOGIN and self._gate.is_stranger(self):
+            self._gate.close_stranger(self, "it has not logged in, and does not read")
         if self._paused or not starved:
             self._pace_input(starved)
         if self._input_ended or self.closing:
@@ -104,24 +137,25 @@ class Session(Client):
 
     def _start_commands(self) -> bool:
         """Returns True if it stopped for lack of input."""
-        reader, lane = self._reader, self.lane
+        reader = self._reader
         now = self.active_at = monotonic()
+        reader.before_login = self._gate.is_stranger(self)
         try:
-            while not self._alone and not self.closing:
+            for _ in range(i64(MAX_COMMANDS_PER_TURN)):
+                if self._alone or self.closing:
+                    return False
                 if not self._stalled:
+                    self._screened = False
                     if not reader.advance():
                         return self._ran_dry()
                     self.muted = self.replies_off or self.skip_next_reply
                     self.skip_next_reply = False
-                self._stalled = (
-                    self.backlogged
-                    or lane.in_flight >= MAX_OPEN_COMMANDS
-                    or lane.bytes_in_flight >= MAX_BYTES_IN_FLIGHT
-                    or (self.queue_length >= MAX_OPEN_COMMANDS and self._transaction is None)
-                    or not self._start(now)
-                )
+                self._stalled = self.is_full(self._transaction is not None) or not self._start(now)
                 if self._stalled:
-                    break
+                    return False
+            self.wake()
+        except HttpRequestError:
+            self._gate.hang_up_on_http(self)
         except ProtocolError as failure:
             self.topology.context.count_error("protocol")
             self.muted = self.replies_off
@@ -144,10 +178,16 @@ class Session(Client):
         reader = self._reader
         spec = self.topology.table.find(reader.name, reader.first, reader.count)
         self.last_command = spec.name
-        if self._transaction is not None:
-            return self._start_in_transaction(self._transaction, spec)
         if not self.topology.known and not self.topology.needs_password:
             return self._start_without_upstream(spec)
+        if (spec.effect >= WRITES or self._gate.screens_reads) and not self._screened:
+            if self._is_refused(spec, now):
+                return True
+            self._screened = True
+        if self.standing.resume_at > now:
+            return self._sleep(self.standing.resume_at - now)
+        if self._transaction is not None:
+            return self._start_in_transaction(self._transaction, spec)
         if self.lane.listener is not None:
             if self.lane.profile.protocol == 2 and self.own.subscriptions.any():
                 return self._start_while_subscribed(spec)
@@ -173,6 +213,33 @@ class Session(Client):
             return self._start_alone(spec, 0.0)
         self.forward_held()
         return self._services.forwarder.forward(self, spec, reader.frame, reader.first)
+
+    def _is_refused(self, spec: Spec, now: float) -> bool:
+        transaction = self._transaction
+        refusal = self._gate.screen(self, spec, self._reader, now)
+        if transaction is None:
+            if refusal is not None:
+                self.answer(refusal)
+            return refusal is not None
+        if self._gate.checks_logins and spec.name in (b"auth", b"hello"):
+            refusal = own_error("log in before MULTI")  # in there, upstream would be the judge
+        if refusal is None:
+            return False
+        if spec.name in (b"exec", b"discard"):
+            transaction.doomed = True
+            return False
+        transaction.refuse(refusal)
+        return True
+
+    def _sleep(self, seconds: float) -> bool:
+        if not self._sleeping:
+            self._sleeping = True
+            self.topology.context.loop.call_later(seconds + 0.001, self._end_sleep)
+        return False
+
+    def _end_sleep(self) -> None:
+        self._sleeping = False
+        self.wake()
 
     def _is_quiet(self) -> bool:
         return self.lane.in_flight == 0 and not self.held
@@ -285,7 +352,7 @@ class Session(Client):
         if self._running or self.lane.in_flight or self.held:
             return
         self._leave()  # not before now, since its last command may be the rebuild
-        if self.queue_length:
+        if self.queue_length or self.outbox.held:
             return
         self._finished = True
         self.own.release()

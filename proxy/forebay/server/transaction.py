@@ -56,10 +56,12 @@ class Transaction:
         self._write = Write(services.forwarder.writes, client)
         self._commands: list[Queued] = []
         self._frames = [_MULTI]
-        self._bytes = 0
+        self.bytes = 0
         self._verdicts: list[bytes] = []  # one for each frame that has been answered
         self._places: list[Request] = []  # in the client's queue, for those that have not
         self._trial: tuple[Node, Link] | None = None
+        self.doomed = False
+        self._refusals: dict[int, bytes] = {}  # by a guard, for the frame at that place
         self._selects = False
         self._travels_alone = False
         self._keep_place()
@@ -73,8 +75,8 @@ class Transaction:
         return bool(self._places)
 
     def queue(self, spec: Spec, frame: bytes, first: bytes) -> None:
-        self._bytes += len(frame) + 200
-        if self._bytes > MAX_REQUEST_BYTES:
+        self.bytes += len(frame) + 200
+        if self.bytes > MAX_REQUEST_BYTES:
             raise ProtocolError("transaction is larger than 1 GiB")
         clustered = self._client.topology.clustered
         built_in = spec.handling == BUILT_IN or (spec.handling == CLUSTER_BUILT_IN and clustered)
@@ -90,6 +92,12 @@ class Transaction:
         # A script is also loaded in its place, for the commands behind it.
         self._frames.append(_PLACEHOLDER if built_in and spec.name != b"script|load" else frame)
         self._keep_place()
+
+    def refuse(self, refusal: bytes) -> None:
+        """As in Redis, a command that may not run dooms its transaction."""
+        self.doomed = True
+        self._refusals[len(self._frames)] = refusal
+        self.queue(INVALID, _PLACEHOLDER, b"")
 
     async def verify(self) -> bool:
         """Gets the verdicts that are owed. Returns False if upstream refuses MULTI itself."""
@@ -131,6 +139,7 @@ class Transaction:
             if routed and reply.startswith(_ABOUT_ROUTING) and self._verdicts:
                 is_watch = self._commands[len(self._verdicts) - 1].spec.name == b"watch"
                 verdict = _NO_WATCH if is_watch else QUEUED
+            verdict = self._refusals.get(len(self._verdicts), verdict)
             self._verdicts.append(verdict)
             place.finish(verdict)
         del self._places[: len(replies)]
@@ -157,7 +166,9 @@ class Transaction:
         return _BAD_EXEC if spec is INVALID else _ABORTED if spec.name == b"exec" else OK
 
     def _is_doomed(self) -> bool:
-        return any(is_error(seen) and not seen.startswith(_FORGIVEN) for seen in self._verdicts)
+        return self.doomed or any(
+            is_error(seen) and not seen.startswith(_FORGIVEN) for seen in self._verdicts
+        )
 
     async def _execute(self) -> bytes | None:
         client = self._client
@@ -211,7 +222,7 @@ class Transaction:
 
     async def _send(self, slot: int) -> bytes:
         client, lane = self._client, self._client.lane
-        if self._travels_alone or self._bytes > MAX_SHARED_COMMAND_BYTES:
+        if self._travels_alone or self.bytes > MAX_SHARED_COMMAND_BYTES:
             client.own.acquire()
         call = Call(b"".join([*self._frames, _EXEC]))
         call.slot, call.writes, call.more_replies = slot, True, len(self._frames)

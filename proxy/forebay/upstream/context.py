@@ -1,6 +1,7 @@
 """What all links share: the loop, its batches, the deadline and the counters."""
 
 from asyncio import AbstractEventLoop
+from collections.abc import Callable
 from typing import Final, final
 
 from mypy_extensions import i64
@@ -20,6 +21,14 @@ class Context:
         self.replies = Batch(loop)
         self.errors: dict[str, int] = {}
         self.redirects: dict[str, int] = {}
+        self.is_tight = False  # buffers are more than half full, so clients get less slack
+        self.bytes_until_recount: i64 = 0
+        self.recount: Callable[[], int] | None = None
+
+    def count_intake(self, size: i64) -> None:
+        self.bytes_until_recount -= size
+        if self.bytes_until_recount < 0 and self.recount is not None:
+            self.recount()
 
     def count_error(self, cause: str) -> None:
         self.errors[cause] = self.errors.get(cause, 0) + 1

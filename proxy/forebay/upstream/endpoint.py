@@ -1,17 +1,17 @@
 """Where a link leads, and the connection state that it is set up with."""
 
-from ssl import SSLContext
 from typing import NamedTuple, final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
+from forebay.identity.tls import UpstreamTls
 from forebay.resp.encoding import NIL2, NIL3, command
 
 
 class Endpoint(NamedTuple):
     host: str  # or the path of a Unix socket, with port 0
     port: int
-    tls: SSLContext | None = None
+    tls: UpstreamTls | None = None
 
     def label(self) -> str:
         if not self.port:
@@ -19,11 +19,29 @@ class Endpoint(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-@final
+class Login(NamedTuple):
+    user: bytes
+    password: bytes
+
+    def frame(self) -> bytes:
+        return command(b"AUTH", self.user, self.password)
+
+    def __repr__(self) -> str:
+        return f"Login({self.user!r})"
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Credentials:
-    def __init__(self, user: bytes, password: bytes) -> None:
-        self.user = user
-        self.password = password
+    def __init__(self, login: Login) -> None:
+        self.login = login
+        self.identity = login.frame()  # those with the same one share links and cached entries
+
+    def logins(self) -> list[Login]:
+        """For a new link to try in turn."""
+        return [self.login]
+
+    def accepted(self, login: Login) -> None:
+        pass
 
 
 @final
@@ -36,17 +54,19 @@ class Profile:
         self.protocol = protocol
         self.database = database
         self.credentials = credentials
-        self.nil = NIL2 if protocol == 2 else NIL3
-        self.setup: list[bytes] = []
-        if credentials is not None:
-            self.setup.append(command(b"AUTH", credentials.user, credentials.password))
-        if database:
-            self.setup.append(command(b"SELECT", database))
-        self.scope = b"".join(self.setup)  # equal for those who see the same data
-        if protocol != 2:
-            self.setup.append(command(b"HELLO", protocol))
         self.tag = tag  # profiles that differ only in this have links of their own
-        self.key = b"".join(self.setup) + tag
+        self.nil = NIL2 if protocol == 2 else NIL3
+        # Equal for those who see the same data.
+        self.scope = b"%d %b" % (database, b"" if credentials is None else credentials.identity)
+        self.key = b"%d %b %b" % (protocol, tag, self.scope)
+
+    def setup(self, login: Login | None) -> list[bytes]:
+        frames = [] if login is None else [login.frame()]
+        if self.database:
+            frames.append(command(b"SELECT", self.database))
+        if self.protocol != 2:
+            frames.append(command(b"HELLO", self.protocol))
+        return frames
 
     def apart(self) -> "Profile":
         """The same state, on links that no client uses."""

@@ -31,6 +31,9 @@ from forebay.upstream.topology import Topology
 
 MAY_HAVE_RUN: Final = "the command may have run"
 _ASKING: Final = command(b"ASKING")
+MAX_WINDOW: Final = 1024
+_FIRST_WINDOW: Final = 64
+_WINDOW_BYTES: Final = 4 * 1024 * 1024
 _RETRY_SECONDS: Final = 0.01
 _WOKEN: Final = b"-UNBLOCKED client unblocked via CLIENT UNBLOCK"
 
@@ -53,6 +56,8 @@ class Lane(Sender):
         self.profile = profile
         self.in_flight: i64 = 0
         self.bytes_in_flight: i64 = 0
+        # How many may be in flight. It shrinks with long replies, which hold up a shared link.
+        self.window: i64 = _FIRST_WINDOW
         self.listener: Listener | None = None  # while set, commands go on links of the lane's own
         self.own_links: dict[Node, Link] = {}
         self.own_setup: dict[bytes, bytes] = {}  # state that each of those links is given
@@ -179,6 +184,10 @@ class Lane(Sender):
         link.send(request)
 
     def answered(self, request: Request, reply: bytes) -> None:
+        if len(reply) * self.window > _WINDOW_BYTES:
+            self.window = _WINDOW_BYTES // len(reply) + 1
+        elif self.window < MAX_WINDOW:
+            self.window += 1
         if len(reply) and reply[0] == ERROR and self._is_redirected(request, reply):
             return
         if self._detouring and not request.detoured and self._ran_out_of_turn(request, reply):

@@ -12,15 +12,17 @@ from typing import Any, Final, cast, final
 from mypy_extensions import i64, mypyc_attr
 
 from forebay.resp.buffer import ProtocolError
+from forebay.resp.encoding import own_error
 from forebay.resp.replies import ARRAY, ERROR, PUSH, ReplyReader
 from forebay.upstream.batch import Job
 from forebay.upstream.context import Context, Latency
-from forebay.upstream.endpoint import Endpoint, Profile
+from forebay.upstream.endpoint import Endpoint, Login, Profile
 from forebay.upstream.request import Call, Request
 
 # No Redis can be set to refuse less. Over its limit it hangs up, so larger commands travel alone.
 MAX_SHARED_COMMAND_BYTES: Final = 1000 * 1000
 _TURNED_AWAY: Final = (b"-ERR max number of clients", b"-DENIED")  # sent on connect, unasked
+_RELOGIN_SECONDS: Final = 0.5
 _STATUS: Final = 43  # +
 _PONG_WHILE_SUBSCRIBED: Final = b"*2\r\n$4\r\npong\r\n"
 
@@ -63,7 +65,13 @@ class Link(Job):
         self._context = context
         self._latency = latency
         self._on_close = on_close
-        self._setup_left: i64 = len(profile.setup)
+        self.borrowed = False
+        self.login: Login | None = None
+        self._next_login_at = 0.0
+        self._logins = [] if profile.credentials is None else profile.credentials.logins()
+        self._setup_left: i64 = 1  # until it is connected
+        self._setup_error = b""
+        self._shed_cause = ""
         self._reader = ReplyReader()
         self._unsent: list[Request] = []
         self._unwritten_bytes = 0
@@ -144,6 +152,7 @@ class Link(Job):
         self._connecting.cancel()
         if self._transport is not None:
             self._transport.abort()
+        self._reader.drop_frame()
         self._on_close(self)
         listener, self.listener = self.listener, None
         if listener is not None:
@@ -169,10 +178,16 @@ class Link(Job):
     async def _connect(self) -> None:
         loop, endpoint = self._context.loop, self.endpoint
         try:
-            if endpoint.port:
+            if endpoint.tls is not None:
                 await loop.create_connection(
-                    self._protocol, endpoint.host, endpoint.port, ssl=endpoint.tls
+                    self._protocol,
+                    endpoint.host,
+                    endpoint.port,
+                    ssl=endpoint.tls.context.current(),
+                    server_hostname=endpoint.tls.server_name or endpoint.host,
                 )
+            elif endpoint.port:
+                await loop.create_connection(self._protocol, endpoint.host, endpoint.port)
             else:
                 await loop.create_unix_connection(self._protocol, endpoint.host)
         except (OSError, ValueError) as error:
@@ -188,9 +203,35 @@ class Link(Job):
             return
         if self.endpoint.port:
             keep_alive(self._transport)
-        if self._setup_left:
-            self._transport.write(b"".join(self.profile.setup))
+        self._set_up(self._transport)
+
+    def _set_up(self, transport: Transport) -> None:
+        self.login = self._logins.pop(0) if self._logins else None
+        frames = self.profile.setup(self.login)
+        self._setup_left = len(frames)
+        self._setup_error = b""
+        transport.write(b"".join(frames))
         self._context.sends.add(self)
+
+    def renew_login(self, now: float) -> None:
+        """Follows the credentials to another user, if they have moved on."""
+        credentials, login = self.profile.credentials, self.login
+        if credentials is None or login is None or self._setup_left:
+            return
+        if login.user != credentials.login.user and now >= self._next_login_at:
+            self._next_login_at = now + _RELOGIN_SECONDS
+            self.send(_Relogin(self, credentials.login))
+
+    def buffered(self) -> i64:
+        return self._reader.buffered()
+
+    def shed_reply(self, cause: str) -> None:
+        """Frees the reply that is arriving. On a shared link, only its own request fails."""
+        if self.listener is None and self.pending:
+            self._reader.drop_frame()
+            self._shed_cause = cause
+        else:
+            self.close(cause)
 
     def data_received(self, data: bytes) -> None:
         self.active_at = monotonic()
@@ -198,6 +239,7 @@ class Link(Job):
             self.close(f"{self.endpoint.label()} said: {data[1:200].decode('latin-1').strip()}")
             return
         self._has_answered = True
+        self._context.count_intake(len(data))
         self._reader.feed(data)
         replies = self._context.replies
         replies.promise_run()
@@ -215,6 +257,8 @@ class Link(Job):
             reply = self._reader.next_reply()
             if reply is None:
                 break
+            if not reply:
+                reply = own_error(f"the command ran, but its reply is too long; {self._shed_cause}")
             if self._reader.saw_nested_push:
                 if not self.subscribed:
                     raise ProtocolError("a push came inside a reply")
@@ -259,11 +303,21 @@ class Link(Job):
             self._latency.observe(self.active_at - sent_at, requests)
 
     def _check_setup(self, reply: bytes) -> None:
-        if reply[0] == ERROR:
-            self.refuse(reply)
-            return
+        if reply[0] == ERROR and not self._setup_error:
+            # A server without AUTH would repeat the password.
+            self._setup_error = reply[:-2].partition(b", with args")[0] + b"\r\n"
         self._setup_left -= 1
-        self._context.sends.add(self)
+        if self._setup_left:
+            return
+        credentials, transport = self.profile.credentials, self._transport
+        if not self._setup_error:
+            if credentials is not None and self.login is not None:
+                credentials.accepted(self.login)
+            self._context.sends.add(self)
+        elif self._setup_error.startswith(b"-WRONGPASS") and self._logins and transport:
+            self._set_up(transport)
+        else:
+            self.refuse(self._setup_error)
 
     def eof_received(self) -> None:
         self.connection_lost(None)
@@ -277,6 +331,18 @@ class Link(Job):
 
     def resume_writing(self) -> None:
         pass
+
+
+@final
+class _Relogin(Request):
+    def __init__(self, link: Link, login: Login) -> None:
+        super().__init__(login.frame())
+        self._link = link
+        self._login = login
+
+    def settle(self, reply: bytes) -> None:
+        if reply[0] != ERROR:  # else it stays who it was
+            self._link.login = self._login
 
 
 def describe(error: Exception) -> str:

@@ -1,6 +1,7 @@
 """One upstream server, and the links to it."""
 
 from collections.abc import Callable
+from time import monotonic
 from typing import Final, final
 
 from mypy_extensions import i64
@@ -15,10 +16,11 @@ from forebay.upstream.request import Request
 LINK_NAME: Final = b"forebay-link"
 MAX_LINKS: Final = 10_000  # Redis's default maxclients
 MAX_SPARE_LINKS: Final = 256
+MAX_IDLE_SHARED_LINKS: Final = 256
 IDLE_SECONDS: Final = 60.0
 _OVERDUE_SECONDS: Final = 0.25
 
-_NAME: Final = command(b"CLIENT", b"SETNAME", LINK_NAME)
+NAME_LINK: Final = command(b"CLIENT", b"SETNAME", LINK_NAME)
 
 
 @final
@@ -49,13 +51,20 @@ class Node:
     def shared_link(self, profile: Profile) -> Link:
         link = self._shared.get(profile.key)
         if link is None:
+            if len(self._shared) >= MAX_IDLE_SHARED_LINKS:
+                self._close_stalest()
             link = self._shared[profile.key] = self.open_link(profile, None)
         return link
+
+    def _close_stalest(self) -> None:
+        idle = [link for link in self._shared.values() if link.is_idle()]
+        if idle:
+            min(idle, key=lambda link: link.active_at).close("it is not needed")
 
     def open_link(self, profile: Profile, listener: Listener | None) -> Link:
         link = Link(self.context, self.endpoint, profile, self.latency, self._forget)
         link.listener = listener
-        link.send(Request(_NAME))
+        link.send(Request(NAME_LINK))
         if self.on_replaced is not None:
             link.send(_Recognize(self))
         self.links.add(link)
@@ -66,9 +75,11 @@ class Node:
         if spare:
             link = spare.pop()
             link.listener = listener
-            return link
-        link = self.open_link(profile, listener)
-        link.send(_Identify(link))
+            link.renew_login(monotonic())
+        else:
+            link = self.open_link(profile, listener)
+            link.send(_Identify(link))
+        link.borrowed = True
         return link
 
     def give_back(self, link: Link, clean: bool) -> None:
@@ -79,6 +90,7 @@ class Node:
         if not link.is_idle() or link.monitoring or link.input_ended:
             link.close("its client left")
         elif clean:
+            link.borrowed = False
             spare = self._spare.setdefault(link.profile.key, [])
             spare.append(link)
             if len(spare) > MAX_SPARE_LINKS:
@@ -167,8 +179,11 @@ class _Identify(Request):
 @final
 class _Reset(Request):
     def __init__(self, node: Node, link: Link) -> None:
-        super().__init__(b"".join([command(b"RESET"), *link.profile.setup, _NAME]))
-        self.more_replies = len(link.profile.setup) + 1
+        credentials = link.profile.credentials
+        link.login = None if credentials is None else credentials.login
+        setup = link.profile.setup(link.login)
+        super().__init__(b"".join([command(b"RESET"), *setup, NAME_LINK]))
+        self.more_replies = len(setup) + 1
         self.node = node
         self.link = link
 

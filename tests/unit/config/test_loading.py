@@ -62,6 +62,15 @@ def test_a_file_from_windows_reads_like_a_clean_one(load, size):
         ('[rule]\nprefix = "a"', r"f.toml: rule: .*\[\[rule\]\]"),
         ('[[rule]]\nprefix = "a"\n[[rule]]\nprefix = "a"', "two rules have the prefix 'a'"),
         ('listen = "6380"', "f.toml: listen: '6380' is not an address"),
+        ("[guard]\nrate_limt = 1", r"f.toml: guard.rate_limt: .*`rate_limit`"),
+        ('deny = ["keys"]', r"f.toml: deny: unknown key; it belongs under \[guard\]"),
+        ('[cache]\nlisten = "a:1"', "f.toml: cache.listen: .*above the first table"),
+        ("[[guard]]\nthrottle = true", r"f.toml: guard: .*under \[guard\], with single"),
+        ("[[rule]]\ngrace = '1s'", r"f.toml: rule\[1\].prefix: it is missing"),
+        ('[tls]\ncert_file = "none.pem"', "f.toml: tls.cert_file: there is no such file"),
+        ('[jwt]\nissuer = "a"', "f.toml: jwt: give `issuer`, `audience`"),
+        ('[jwt]\nissuer = "a"\naudience = "b"\njwks_url = "http://c"', "must start with https"),
+        ("[upstream_tls]\nverify = false", "f.toml: .*starts with rediss"),
         ("listen = ", "f.toml: it is not valid TOML: .*"),
     ],
 )
@@ -78,6 +87,27 @@ def test_an_error_names_the_variable_or_the_flag(load):
 def test_a_sidecar_that_holds_a_password_stays_private(load):
     with pytest.raises(ConfigError, match="listen on loopback"):
         load(upstream=["redis://:secret@a"], listen="0.0.0.0:6380")
+    for held in ("[credentials]\npassword_file", "[upstream_tls]\ncert_file"):
+        with pytest.raises(ConfigError, match="listen on loopback"):
+            load(f'{held} = "f.toml"', upstream=["rediss://a"], listen="[::]:6380")
+    variables = {"AUTH__PASSWORD": "12345"}
+    settings = load("", variables, upstream=["redis://:secret@a"], listen="0.0.0.0:6380")
+    assert settings.auth.password.get_secret_value() == "12345"
+    assert "secret" not in repr(settings).replace("SecretStr", "")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'listen = "redis://:secret@a:1"',
+        '[auth]\npassword_file = "secret"',
+        "[auth]\npasword = 'secret'",
+    ],
+)
+def test_a_secret_in_the_wrong_place_is_not_repeated(load, text):
+    with pytest.raises(ConfigError) as caught:
+        load(text, embedded=True)
+    assert "secret" not in str(caught.value)
 
 
 @pytest.mark.parametrize(

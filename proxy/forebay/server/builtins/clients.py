@@ -96,17 +96,6 @@ def _matches(client: Client, name: bytes, wanted: bytes) -> bool:
     return name == b"skipme" or facts.get(name) == wanted
 
 
-def address_of(client: Client, end: str) -> tuple[bytes, int]:
-    """`end` is "peername" or "sockname". A Unix socket has its path and port 0, as in Redis."""
-    transport = client.transport
-    if transport is None:
-        return b"?", 0
-    address = transport.get_extra_info(end)
-    if isinstance(address, tuple):
-        return address[0].encode(), address[1]
-    return transport.get_extra_info("sockname").encode(), 0
-
-
 def _facts(client: Client) -> dict[bytes, bytes]:
     own, profile, now = client.own, client.lane.profile, monotonic()
     states = {
@@ -119,8 +108,8 @@ def _facts(client: Client) -> dict[bytes, bytes]:
     }
     facts: dict[str, bytes | int | str] = {
         "id": client.id,
-        "addr": _join_address(*address_of(client, "peername")),
-        "laddr": _join_address(*address_of(client, "sockname")),
+        "addr": client.address("peername"),
+        "laddr": client.address("sockname"),
         "fd": client.transport.get_extra_info("socket").fileno() if client.transport else -1,
         "name": client.name,
         "age": int(now - client.connected_at),
@@ -134,11 +123,11 @@ def _facts(client: Client) -> dict[bytes, bytes]:
         # Clients' parsers require these, though they describe Redis's buffers.
         **dict.fromkeys(("qbuf", "qbuf-free", "argv-mem", "multi-mem", "rbs", "rbp", "obl"), 0),
         "oll": client.queue_length,
-        "omem": client.transport.get_write_buffer_size() if client.transport else 0,
+        "omem": client.unread(),
         "tot-mem": 0,
         "events": "r",
         "cmd": client.last_command or "NULL",
-        "user": profile.credentials.user if profile.credentials else "default",
+        "user": profile.credentials.login.user if profile.credentials else "default",
         "redir": client.redirects_to if own.tracking else -1,
         "resp": profile.protocol,
         "lib-name": client.library.get(b"lib-name", b""),
@@ -148,10 +137,6 @@ def _facts(client: Client) -> dict[bytes, bytes]:
         name.encode(): value if isinstance(value, bytes) else str(value).encode()
         for name, value in facts.items()
     }
-
-
-def _join_address(host: bytes, port: int) -> bytes:
-    return b"[%b]:%d" % (host, port) if b":" in host and port else b"%b:%d" % (host, port)
 
 
 def _describe(client: Client) -> bytes:

@@ -6,7 +6,6 @@ from forebay.commands.slots import NO_SLOT, SLOT_COUNT
 from forebay.resp.encoding import OK, array, bulk, decode, integer, mapping, own_error, pack, text
 from forebay.resp.replies import is_error
 from forebay.resp.requests import parse_integer
-from forebay.server.builtins.clients import address_of
 from forebay.server.client import Client
 
 _LAST_SLOT = SLOT_COUNT - 1
@@ -14,7 +13,7 @@ _LAST_SLOT = SLOT_COUNT - 1
 
 async def cluster(client: Client, words: list[bytes]) -> bytes:
     subcommand, protocol = words[1].lower(), client.lane.profile.protocol
-    host, port = address_of(client, "sockname")
+    host, port = client.host_and_port("sockname")
     name = hashlib.sha1(b"%b:%d" % (host, port), usedforsecurity=False).hexdigest().encode()
     bounds = [integer(0), integer(_LAST_SLOT)]
     match subcommand:

@@ -53,9 +53,15 @@ class ForebayCommand:
         return mapping(flat, client.lane.profile.protocol)
 
     async def _hot_keys(self, client: Client) -> bytes:
-        # SCAN reveals every key's name as well, so upstream's verdict on it is the permission.
+        # The user must be allowed to list keys at all, and then to look at each of these.
         verdict = await client.lane.call(command("SCAN", 0, "COUNT", 1), NO_SLOT)
         if is_error(verdict):
             return verdict
-        hottest = self._detector.hottest()
+        hottest = []
+        for hot in self._detector.hottest():
+            kind = await client.lane.call(
+                command("TYPE", hot.key), client.coherence.slot_of(hot.key)
+            )
+            if not is_error(kind):
+                hottest.append(hot)
         return array([array([bulk(hot.key), integer(round(hot.rate))]) for hot in hottest])

@@ -8,26 +8,27 @@ from forebay.resp.requests import arguments
 from forebay.server import watch
 from forebay.server.builtins import cluster, connection, fan_out, info, pubsub, tracking, wait
 from forebay.server.builtins.clients import ClientCommands
+from forebay.server.builtins.login import LoginCommands
 from forebay.server.client import Client
-from forebay.server.fallback import Fallback
+from forebay.server.gate import BEFORE_LOGIN, Gate
 from forebay.server.services import Handler
-
-_BEFORE_AUTH = (b"auth", b"hello", b"quit", b"reset", *exceptions.HTTP)
 
 
 class BuiltIns:
     def __init__(
-        self, clients: dict[int, Client], forebay_command: Handler, fallback: Fallback
+        self, clients: dict[int, Client], gate: Gate, login: LoginCommands, forebay_command: Handler
     ) -> None:
+        self._gate = gate
         self._handlers: dict[bytes, Handler] = {
-            **connection.handlers(fallback),
+            **connection.HANDLERS,
+            **login.handlers(),
             **pubsub.HANDLERS,
             **cluster.HANDLERS,
             **fan_out.HANDLERS,
             **ClientCommands(clients).handlers(),
             **tracking.TrackingCommands(clients).handlers(),
             **dict.fromkeys(exceptions.REFUSED, _refuse),
-            **dict.fromkeys(exceptions.HTTP, _hang_up),
+            **dict.fromkeys(exceptions.HTTP, self._hang_up),
             b"watch": watch.watch,
             b"unwatch": watch.unwatch,
             b"wait": wait.wait,
@@ -37,8 +38,7 @@ class BuiltIns:
         }
 
     async def run(self, client: Client, spec: Spec, frame: bytes) -> bytes:
-        anonymous = client.topology.needs_password and client.lane.profile.credentials is None
-        if anonymous and spec.name not in _BEFORE_AUTH:
+        if self._gate.is_stranger(client) and spec.name not in BEFORE_LOGIN:
             verdict = await client.lane.call(command("PING"), NO_SLOT)
             if verdict.startswith(b"-NOAUTH"):
                 return verdict
@@ -53,12 +53,11 @@ class BuiltIns:
             client.coherence.void_everything()
         return reply
 
+    async def _hang_up(self, client: Client, words: list[bytes]) -> bytes:
+        self._gate.hang_up_on_http(client)
+        return b""
+
 
 async def _refuse(client: Client, words: list[bytes]) -> bytes:
     name = client.last_command.decode().replace("|", " ").upper()
     return own_error(f"{name} cannot go through a proxy; send it to Redis directly")
-
-
-async def _hang_up(client: Client, words: list[bytes]) -> bytes:
-    client.disconnect("it sent an HTTP request to the Redis port")
-    return b""

@@ -1,0 +1,1 @@
+"""What a client may do, how fast, and the audit lines about it."""

@@ -1,0 +1,1 @@
+"""Passwords, tokens and certificates, from files that may change at any time."""

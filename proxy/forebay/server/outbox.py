@@ -1,0 +1,57 @@
+"""What a client has yet to read.
+
+The transport gets a slice at a time. It would otherwise keep a long reply whole while reporting
+only its unsent end, and keep an object for each short one.
+"""
+
+from asyncio import Transport
+from collections import deque
+from typing import Final, final
+
+from mypy_extensions import i64
+
+_SLICE_BYTES: Final = 512 * 1024
+_MERGE_BYTES: Final = 8 * 1024
+
+
+@final
+class Outbox:
+    def __init__(self) -> None:
+        self.congested = False
+        self.held: i64 = 0  # bytes in memory here
+        self._pieces: deque[bytes] | None = None
+        self._offset: i64 = 0  # into the first
+
+    def unsent(self, transport: Transport) -> i64:
+        return self.held - self._offset + transport.get_write_buffer_size()
+
+    def write(self, transport: Transport, data: bytes) -> None:
+        pieces = self._pieces
+        if pieces is None:
+            if not self.congested and len(data) <= _SLICE_BYTES:
+                transport.write(data)
+                return
+            pieces = self._pieces = deque()
+        if pieces and len(pieces[-1]) + len(data) <= _MERGE_BYTES:
+            pieces[-1] += data
+        else:
+            pieces.append(data)
+        self.held += len(data)
+        self.pump(transport)
+
+    def pump(self, transport: Transport) -> None:
+        while self._pieces and not self.congested and not transport.is_closing():
+            first = self._pieces[0]
+            piece = first[self._offset : self._offset + _SLICE_BYTES]
+            self._offset += len(piece)
+            if self._offset == len(first):
+                self._pieces.popleft()
+                self.held -= self._offset
+                self._offset = 0
+            transport.write(piece)
+        if not self._pieces:
+            self._pieces = None
+
+    def clear(self) -> None:
+        self._pieces = None
+        self.held = self._offset = 0
