@@ -101,3 +101,12 @@ def test_many_different_logins_do_not_use_up_upstreams_connections(standalone, s
     wire = sidecar.wire()
     assert wire.pipeline(*(f"AUTH default {number}" for number in range(400))) == [OK] * 400
     assert sidecar.metric("upstream_links") < 300
+
+
+@pytest.mark.parametrize("key", ["k", "p:k"])
+def test_a_long_value_is_in_memory_about_once(standalone, start, key):
+    sidecar, value = start(standalone, 'cache_prefix = ["p:"]'), b"x" * 50 * MIB
+    wire, idle = sidecar.wire(), sidecar.memory()
+    assert wire.call(["SET", key, value, "EX", 60]) == OK
+    assert wire.call(["GET", key]) == bulk(value)
+    assert sidecar.memory("VmHWM") - idle < 90 * MIB

@@ -1,20 +1,23 @@
 """The reference pages are checked against the code."""
 
+import json
 import re
 from pathlib import Path
 
-from forebay.config.settings import CacheSettings, RuleSettings, Settings
+from forebay.config.settings import SECTIONS, Settings
 
 ROOT = Path(__file__).parents[2]
 
 
 def test_every_setting_is_documented_with_its_default():
     page = (ROOT / "docs" / "configuration.md").read_text()
-    for model in (Settings, CacheSettings, RuleSettings):
+    for section, model in {"Top level": Settings, **SECTIONS}.items():
+        table = re.search(rf"^## [`\[]*{section}[\]`]*$(.*?)^## ", page, re.M | re.S)[1]
         for name, field in model.model_fields.items():
-            if name not in ("cache", "rule"):
-                default = f' `"{field.default}"`' if isinstance(field.default, str) else ""
-                assert f"| `{name}` |{default}" in page
+            if name not in SECTIONS:
+                shown = field.default != "" and isinstance(field.default, str | int)
+                default = f" `{json.dumps(field.default)}`" if shown else ""
+                assert f"| `{name}` |{default}" in table
 
 
 def test_every_metric_is_documented(standalone, start):

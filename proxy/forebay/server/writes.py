@@ -1,7 +1,7 @@
 """The write path: jitter on the way out, and the upkeep of what mirrors the written keys."""
 
 import random
-from typing import final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -21,6 +21,8 @@ from forebay.sketches.hotkeys import HotKeyDetector
 from forebay.upstream.lane import MAY_HAVE_RUN, Lane
 from forebay.upstream.redirects import is_outage
 from forebay.upstream.request import NOBODY
+
+MAX_REWRITTEN_BYTES: Final = 16 * 1024 * 1024
 
 
 @final
@@ -80,6 +82,9 @@ class Write(Upkeep):
             if not rule.active:
                 rule.counters.others += 1
                 self._plain_keys.append(first)
+                return frame
+            if len(frame) > MAX_REWRITTEN_BYTES:  # that would take several copies of it
+                self._include_ruled(b"", [], first, rule)
                 return frame
         words = arguments(frame)
         rewritten = False

@@ -128,7 +128,10 @@ class Link(Job):
             frames.append(request.frame)
         self.pending.extend(self._unsent)
         self._unsent.clear()
-        transport.write(b"".join(frames))
+        if self.borrowed:  # a command may be long, and is then not copied
+            transport.writelines(frames)
+        else:
+            transport.write(b"".join(frames))
 
     def check_deadline(self, now: float) -> None:
         """The deadline runs while upstream owes a reply and neither sends nor takes a byte."""
