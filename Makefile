@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 HAS_SERVER := $(shell command -v redis-server || command -v valkey-server)
 SOURCES := $(shell find proxy/forebay -name __pycache__ -prune -o -type f -print)
 READY := .venv/built $(if $(HAS_SERVER),,.venv/embedded)
-PYTEST := $(BIN)/python -m pytest -q -n 2 $(TESTS)
+PYTEST := $(BIN)/python -m pytest -q -n 4 $(TESTS)
 
 .PHONY: run test test-compiled test-interpreted lint bench clean
 

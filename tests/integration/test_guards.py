@@ -19,6 +19,7 @@ def test_keys_outside_the_namespace_are_refused(upstream, start):
         *("SORT b:1 BY other:*", "SORT b:1 GET # GET b* ", "SORT b:1 STORE other:1 STORE b:2"),
         *("KEYS *", "KEYS b*", "SCAN 0", "SCAN 0 MATCH b:* MATCH *", "RANDOMKEY", "MONITOR"),
         *("FLUSHDB", "SWAPDB 0 1", "WATCH other:1", "OBJECT ENCODING other:1"),
+        "GEORADIUS b:g 0 0 1 km STORE b:1 STORE other:1",
     ):
         assert wire.call(command).startswith(b"-NOPERM forebay:"), command
     for command in (
@@ -30,7 +31,7 @@ def test_keys_outside_the_namespace_are_refused(upstream, start):
     assert upstream.direct("other:1").get("other:1") == b"1"
     line = sidecar.audit("namespace")[0]
     assert (line["command"], line["prefix"], line["action"]) == ("get", "other:", "refused")
-    assert sidecar.guarded("namespace") == 20
+    assert sidecar.guarded("namespace") == 21
 
 
 @pytest.mark.parametrize("pipelined", [True, False])
@@ -46,6 +47,7 @@ def test_a_denied_command_is_refused_and_dooms_its_transaction(upstream, start, 
     starts = [OK, QUEUED, b"-NOPERM", QUEUED, b"-EXECABORT", bulk(1)]
     assert all(map(bytes.startswith, replies, starts))
     assert [line["command"] for line in sidecar.audit("deny")][:2] == ["flushall", "config|set"]
+    assert [line["action"] for line in sidecar.audit("flush")] == ["refused"] * 2
     assert sidecar.log().count("which upstream does not have") == 1
 
 

@@ -195,3 +195,14 @@ def test_the_admin_port_shows_key_names_only_on_loopback_or_with_a_token(standal
     assert status(with_token) == status(with_token, Authorization="Bearer other") == 401
     assert with_token.http("/hotkeys", Authorization="Bearer token") == "[]"
     assert decode(wire.call("FOREBAY HOTKEYS"))[0][0] == key
+
+
+def test_a_narrow_user_who_logs_in_first_does_not_narrow_the_others(start, keep):
+    upstream = keep(Standalone(password="unknown"))
+    upstream.server.run("ACL", "SETUSER", "a", "on", ">pw", "~*", "+get")
+    upstream.server.run("ACL", "SETUSER", "b", "on", ">pw", "~*", "+@all")
+    sidecar = start(upstream, '[guard]\nnamespace = ["b:"]')
+    assert sidecar.wire().call("FLUSHALL").startswith(b"-NO")
+    assert b"needs COMMAND" in logged_in(sidecar, "a").call("LPUSH b:l 1")
+    assert logged_in(sidecar, "b").call("LPUSH b:l 1") == b":1\r\n"
+    assert sidecar.audit("flush") == []

@@ -46,7 +46,9 @@ def test_clients_that_read_get_far_more_than_the_buffers_hold(standalone, start)
     sidecar = start(standalone, SMALL.replace('"4MiB"', '"16MiB"'))
     value, wires = b"x" * 100_000, [sidecar.wire() for _ in range(2)]
     wires[0].pipeline(["SET", "k", value], ["SET", "p:k", value], ["RPUSH", "l", value])
-    for command in ("GET k", "GET p:k", "MGET k", "MGET p:k", "LINDEX l 0"):
+    for wire in wires:
+        wire.pipeline(*["GET none", "SET short 1"] * 1000)
+    for command in ("LINDEX l 0", "GET k", "GET p:k", "MGET k", "MGET p:k"):
         for wire in wires:
             wire.send(*[command] * 300)
         assert all(wire.read().endswith(bulk(value)) for _ in range(300) for wire in wires), command
@@ -110,3 +112,17 @@ def test_a_long_value_is_in_memory_about_once(standalone, start, key):
     assert wire.call(["SET", key, value, "EX", 60]) == OK
     assert wire.call(["GET", key]) == bulk(value)
     assert sidecar.memory("VmHWM") - idle < 90 * MIB
+
+
+def test_commands_of_many_clients_to_a_frozen_upstream_stay_within_the_budget(start, keep):
+    upstream = keep(Standalone())
+    sidecar = start(upstream, SMALL)
+    wires = [sidecar.wire() for _ in range(100)]
+    assert wires[0].call("SET k 1") == OK
+    idle = sidecar.memory()
+    upstream.server.freeze()
+    for wire in wires:
+        wire.send(["SET", "k", b"x" * 900_000])
+    eventually(lambda: sidecar.guarded("buffers") > 70)
+    assert sidecar.memory("VmHWM") - idle < 40 * MIB
+    upstream.server.thaw()

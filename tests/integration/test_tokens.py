@@ -65,8 +65,15 @@ def test_scopes_grant_reading_and_writing(sidecar):
     needs = {
         "": ["PING", "INFO server", "CLIENT SETNAME a", "SELECT 0", "NOSUCH"],
         "read": ["GET k", "MGET k", "SCAN 0", "EVAL_RO return 0", "FOREBAY HOTKEYS"],
-        "write": ["SET k 1", "DEL k", "HSET h f 1", "PUBLISH c m"],
-        "read write": ["SET k 1 get", "GETDEL k", "INCR n", "LPOP l", "EVAL return 0"],
+        "write": ["SET k 1", "DEL k", "ZADD z 0 a", "HSET h f 1", "PUBLISH c m"],
+        "read write": [
+            "SET k 1 get",
+            "GETDEL k",
+            "INCR n",
+            "XCLAIM x g c 0 1",
+            "ZADD z INCR 0 a",
+            "EVAL return 0",
+        ],
         "admin": ["FLUSHALL", "CONFIG GET port", "ACL USERS", "CLIENT LIST", "DEBUG SLEEP 0"],
     }
     for held in needs:

@@ -77,6 +77,7 @@ def _allow_many_sockets() -> None:
 
 def _announce(settings: Settings, upstream: Upstream, listen: Address, admin: Address) -> None:
     dial = f"-s {listen.path}" if listen.path else f"-h {listen.host} -p {listen.port}"
+    dial += " --cert FILE --key FILE" * bool(settings.tls.ca_file)
     dial += " --tls" * bool(settings.tls.cert_file) + " --askpass" * settings.checks_logins()
     rules = settings.all_rules()
     lines = [

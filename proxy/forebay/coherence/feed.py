@@ -12,6 +12,7 @@ from forebay.cache.rules import Rule
 from forebay.coherence.keyspace import KeyspaceFilters, Mirror
 from forebay.resp.encoding import ReplyError, command, decode
 from forebay.sketches.bloom import BloomFilter, bits_needed
+from forebay.upstream.endpoint import Profile
 from forebay.upstream.link import Link
 from forebay.upstream.node import Node
 from forebay.upstream.topology import Topology
@@ -78,6 +79,7 @@ class _Feed:
     async def run(self) -> None:
         while True:
             link = self._node.open_link(self._topology.own_profile.with_protocol(3), self._mirror)
+            self._mirror.scope = link.profile.scope
             try:
                 await self._follow(link)
             except* ReplyError as errors:
@@ -101,7 +103,7 @@ class _Feed:
         decode(await link.call(command("INFO", "replication")))  # the node's probe depends on it
         async with asyncio.TaskGroup() as group:
             group.create_task(self._beat(link))
-            group.create_task(self._keep_filled())
+            group.create_task(self._keep_filled(link.profile))
             group.create_task(self._check_permission(link))
 
     async def _check_permission(self, link: Link) -> None:
@@ -125,19 +127,19 @@ class _Feed:
             self._mirror.fenced_at = sent_at
             await wait_for_event(self._mirror.fence_wanted, self._rule.heartbeat())
 
-    async def _keep_filled(self) -> None:
+    async def _keep_filled(self, profile: Profile) -> None:
         mirror, due = self._mirror, inf
         while True:
             current = mirror.filter if mirror.is_complete() else None
             needed = current is None or current.count > current.capacity or monotonic() > due
             if needed and self._node.settled_at > -inf:
                 await asyncio.sleep(random.uniform(0, _STAGGER_SECONDS))
-                await self._rebuild()
+                await self._rebuild(profile)
                 due = monotonic() + REBUILD_SECONDS * random.uniform(0.5, 1)
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _rebuild(self) -> None:
-        link = self._node.open_link(self._topology.own_profile.with_protocol(2), None)
+    async def _rebuild(self, profile: Profile) -> None:
+        link = self._node.open_link(profile.with_protocol(2), None)
         try:
             while not await self._scan(link):
                 self._capacity *= 4

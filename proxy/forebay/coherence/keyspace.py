@@ -23,6 +23,7 @@ class Mirror(Listener):
 
     def __init__(self, node: Node) -> None:
         self.node = node
+        self.scope = b""  # of the user who feeds it, and whom alone it serves
         self.filter: BloomFilter | None = None  # set only when complete
         self.building: BloomFilter | None = None
         self.era: i64 = -1  # the node's, from before the scan began
@@ -76,7 +77,7 @@ class KeyspaceFilters:
         self, rule: Rule, key: bytes, scope: bytes, now: float, blind_write_at: float
     ) -> bool:
         mirror = self._mirror(rule, key)
-        if mirror is None or scope != self._topology.own_profile.scope:
+        if mirror is None or scope != mirror.scope:
             return False
         return mirror.says_absent(key, now - rule.max_staleness, blind_write_at)
 

@@ -65,7 +65,6 @@ def _read_range(described: dict[bytes, Any]) -> KeyRange | None:
         find[b"keystep"],
         written=b"RO" not in described[b"flags"],
     )
-    run.read = b"access" in described[b"flags"]
     run.keyword = begin.get(b"keyword", b"").upper()
     run.share = find.get(b"limit", 0)
     run.count_at = find.get(b"keynumidx", -1)

@@ -14,13 +14,16 @@ class KeyRange:
         self.last = last  # relative to the start; negative counts from the end
         self.step = step
         self.written = written
-        self.read = True  # what it holds can reach the client
         self.keyword = b""
         self.share = 0  # above 1: keys take only 1/share of the rest, as in XREAD
         self.count_at = -1  # from the start: where the number of keys stands, as in EVAL
         self.first_at = 0
 
     def keys(self, arguments: list[bytes]) -> list[bytes]:
+        if self.keyword and self.index > 0 and self.last == 0 and self.count_at < 0:
+            # An option such as STORE can be repeated, and Redis takes the last.
+            places = range(self.index, len(arguments) - 1)
+            return [arguments[at + 1] for at in places if arguments[at].upper() == self.keyword]
         start = self._start(arguments)
         size = len(arguments)
         if self.count_at >= 0:

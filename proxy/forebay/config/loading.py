@@ -17,6 +17,9 @@ log = logging.getLogger(__name__)
 
 Layer = dict[str, Any]
 
+# An empty variable counts as unset, which for these would open the door.
+_SECRET_VARIABLES = ("AUTH__PASSWORD", "AUTH__PASSWORD_FILE", "ADMIN_TOKEN", "TLS__CA_FILE")
+
 
 class ConfigError(Exception):
     """The message names where the setting came from, its key, and the fix."""
@@ -30,7 +33,7 @@ def load_settings(file: Path | None, flags: Layer) -> Settings:
             "a variable for a whole table, such as FOREBAY_CACHE, takes JSON; "
             "for one key, write FOREBAY_CACHE__MAX_AGE"
         ) from None
-    _warn_of_misspelt_variables()
+    _check_variables()
     layers = {str(file): _read(file), "variable": variables, "flag": flags}
     merged: Layer = {}
     for layer in layers.values():
@@ -48,13 +51,16 @@ def load_settings(file: Path | None, flags: Layer) -> Settings:
         raise ConfigError("\n".join(problems)) from None
 
 
-def _warn_of_misspelt_variables() -> None:
-    # Not an error, since Kubernetes sets FOREBAY_PORT and the like for a Service of that name.
+def _check_variables() -> None:
+    # A misspelt one is not an error, since Kubernetes sets FOREBAY_PORT and more for a Service.
     nested = [f"{name}__{key}" for name, table in SECTIONS.items() for key in table.model_fields]
     known = [name.upper() for name in ("config", *Settings.model_fields, *nested)]
     for variable in os.environ:
         name = variable.removeprefix("FOREBAY_")
-        if name != variable and name not in known:
+        if name in _SECRET_VARIABLES and name != variable and not os.environ[variable]:
+            raise ConfigError(f"{variable}: it is empty; give a secret, or unset it")
+        # Within a table, an unknown key is an error.
+        if name != variable and name not in known and name.split("__")[0].lower() not in SECTIONS:
             for nearest in get_close_matches(name, known, n=1, cutoff=0.8):
                 log.warning("%s is ignored; did you mean FOREBAY_%s?", variable, nearest)
 

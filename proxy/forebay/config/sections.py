@@ -1,5 +1,6 @@
 """What the tables of the file have in common."""
 
+import json
 from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
@@ -13,6 +14,8 @@ class Section(BaseModel):
 def _comma_separated(value: object) -> object:
     if not isinstance(value, str):
         return value
+    if value.lstrip().startswith('["'):
+        return json.loads(value)
     return [part.strip() for part in value.split(",") if part.strip()]
 
 

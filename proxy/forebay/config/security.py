@@ -20,8 +20,26 @@ def _existing(path: Path) -> Path:
     return path
 
 
+def _not_empty(secret: SecretStr) -> SecretStr:
+    if not secret.get_secret_value():
+        raise ValueError("it is empty; give a secret, or leave the key out")
+    return secret
+
+
+def _plain_prefixes(prefixes: list[str]) -> list[str]:
+    if any(prefix.endswith("*") for prefix in prefixes):
+        raise ValueError("these are prefixes and not patterns; leave out the *")
+    return prefixes
+
+
+def _roomy(size: int) -> int:
+    if size < 4 * 2**20:
+        raise ValueError('it is too small; give at least "4MiB"')
+    return size
+
+
 File = Annotated[Path, AfterValidator(_existing)]
-Secret = Annotated[SecretStr, Field(min_length=1)]
+Secret = Annotated[SecretStr, AfterValidator(_not_empty)]
 Count = Annotated[int, Field(ge=0, lt=2**62)]
 
 
@@ -80,7 +98,7 @@ class UpstreamTlsSettings(TlsSettings):
 
 
 class GuardSettings(Section):
-    namespace: Names = Field(default_factory=list)
+    namespace: Annotated[Names, AfterValidator(_plain_prefixes)] = Field(default_factory=list)
     deny: Names = Field(default_factory=list)
     throttle: bool = False
     rate_limit: Count = 0
@@ -92,4 +110,4 @@ class GuardSettings(Section):
 
 class LimitsSettings(Section):
     max_clients: Annotated[Count, Field(ge=1)] = 10_000
-    max_buffers: Annotated[Size, Field(default="256MiB", ge=4 * 2**20, lt=2**62)]
+    max_buffers: Annotated[Size, Field(default="256MiB", lt=2**62), AfterValidator(_roomy)]

@@ -43,6 +43,7 @@ class Audit:
     def __init__(self, throttles: bool) -> None:
         self.tallies: list[Tally] = []
         self.flush = self._tally("flush", "forwarded", None)
+        self.refused_flush = self._tally("flush", REFUSED, None)
         self.login = self._event("login", REFUSED)
         self.scope = self._event("scope", REFUSED)
         self.namespace = self._event("namespace", REFUSED)

@@ -33,6 +33,12 @@ _BY_NAME: Final = {
     )
     for name in names.split()
 }
+# They return nothing of what is stored. Redis's own flags miss some that do, such as XCLAIM.
+_BLIND_WRITES: Final = frozenset(
+    b"""set setex psetex setnx mset msetnx append del unlink expire pexpire expireat pexpireat
+    persist hset hmset hsetnx hdel sadd srem zadd zrem lpush rpush ltrim xadd xdel xtrim xack pfadd
+    geoadd""".split()
+)
 
 
 def scopes_needed(spec: Spec, frame: bytes) -> i64:
@@ -43,8 +49,8 @@ def scopes_needed(spec: Spec, frame: bytes) -> i64:
         return READ
     if spec.effect < WRITES or spec.guessed or not spec.ranges:
         return ADMIN
-    if spec.name == b"set":
-        reveals = any(option.upper() == b"GET" for option in arguments(frame)[3:])
-    else:
-        reveals = spec.effect > WRITES or any(run.read for run in spec.ranges)
-    return WRITE | READ if reveals else WRITE
+    if spec.name in (b"set", b"zadd"):
+        options = arguments(frame)[3 if spec.name == b"set" else 2 :]
+        if any(option.upper() in (b"GET", b"INCR", b"IFEQ") for option in options):
+            return READ | WRITE
+    return WRITE if spec.name in _BLIND_WRITES else READ | WRITE

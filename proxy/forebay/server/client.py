@@ -88,7 +88,7 @@ class Client(Waiter):
     def is_full(self, in_transaction: bool) -> bool:
         """Whether its next command has to wait until some of what it is owed has gone out."""
         lane = self.lane
-        if self.backlogged or lane.in_flight >= lane.window:
+        if self.backlogged or lane.is_full():
             return True
         if self.queue_length == 0 and lane.in_flight == 0:
             return False
@@ -206,7 +206,7 @@ class Client(Waiter):
         if self.transport is None:
             return 0
         size = self.outbox.held + self.transport.get_write_buffer_size() + self._out_bytes
-        size += self.lane.bytes_in_flight + self.queue_length * _REQUEST_BYTES
+        size += self.queue_length * _REQUEST_BYTES
         replies: dict[int, int] = {}  # a cached reply may be here many times
         request = self._head
         while request is not None:

@@ -8,7 +8,7 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from forebay.cache.rules import Rule
-from forebay.commands.spec import WRITES, Spec
+from forebay.commands.spec import WRITES, WRITES_ANY, Spec
 from forebay.commands.table import INVALID, CommandTable
 from forebay.config.security import GuardSettings
 from forebay.guards.anomalies import DistinctKeys, MissFloods
@@ -26,6 +26,7 @@ MAX_UNAUTHENTICATED: Final = 1024
 _SECONDS_TO_LOG_IN: Final = 1.0  # younger connections do not count against that
 _SHORTEST_PAUSE: Final = 0.002
 BEFORE_LOGIN: Final = (b"auth", b"hello", b"quit", b"reset", b"post", b"host:")
+_FLUSHES: Final = (b"flushall", b"flushdb")
 _NOAUTH: Final = b"-NOAUTH Authentication required.\r\n"
 _EXPIRED: Final = b"-NOAUTH forebay: the token has expired; send AUTH with a new one\r\n"
 
@@ -69,13 +70,14 @@ class Gate:
         rate = client.standing.commands
         if rate is not None:
             self._pace(self.audit.rate_limit, client, rate.take(1.0, now, self._throttles), now)
-        if self._restricts:
-            refusal = self._refusal(client, spec, command, now)
-            if refusal is not None:
-                return refusal
-        if spec.effect >= WRITES:
+        refusal = self._refusal(client, spec, command, now) if self._restricts else None
+        if spec.effect >= WRITES_ANY and spec.name in _FLUSHES and not self.is_stranger(client):
+            tally = self.audit.flush if refusal is None else self.audit.refused_flush
+            database = int(client.lane.profile.database)
+            self.note(tally, client, {"command": as_text(spec.name), "database": database})
+        elif spec.effect >= WRITES and refusal is None:
             self._meter_write(client, spec, command, now)
-        return None
+        return refusal
 
     def _refusal(
         self, client: Client, spec: Spec, command: RequestReader, now: float
@@ -96,6 +98,8 @@ class Gate:
             return None
         facts: dict[str, object] = {"command": as_text(spec.name)}
         self.note(audit.namespace, client, facts | {"prefix": as_text(prefix_of(outside))})
+        if spec.guessed:
+            return error(b"NOPERM forebay: the namespace needs COMMAND, which upstream refuses")
         allowed = b", ".join(policy.namespace)
         return error(b"NOPERM forebay: the command reaches keys outside the namespace: " + allowed)
 
@@ -122,9 +126,6 @@ class Gate:
         elif spec.ranges:
             for key in spec.written_keys(arguments(command.frame)):
                 self._meter_key(client, key, now)
-        elif spec.name in (b"flushall", b"flushdb"):
-            database = int(client.lane.profile.database)
-            self.note(audit.flush, client, {"command": as_text(spec.name), "database": database})
 
     def _meter_key(self, client: Client, key: bytes, now: float) -> None:
         if not self._distinct_keys:

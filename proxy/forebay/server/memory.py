@@ -27,6 +27,7 @@ class Buffers:
         self._clients = clients
         self._gate = gate
         topology.context.recount = self.recount
+        topology.context.max_bytes_in_flight = limit // 4
 
     def recount(self) -> int:
         """Frees the largest holders until the rest fits, and returns the size of that."""
@@ -36,14 +37,14 @@ class Buffers:
             holders.append((client.buffered(), client))
         for node in [*topology.nodes.values(), *topology.retiring]:
             holders += [(int(link.buffered()), link) for link in node.links]
-        total = sum([size for size, _ in holders])
+        context = topology.context
+        total = int(context.bytes_in_flight) + sum([size for size, _ in holders])
         if total > limit:
             for size, holder in sorted(holders, key=itemgetter(0), reverse=True):
                 if total <= limit or size <= _HARMLESS_BYTES:
                     break
                 total -= size
                 self._free(holder, size)
-        context = topology.context
         context.is_tight = total > limit // 2
         room = (limit if context.is_tight else limit // 2) - total
         context.bytes_until_recount = max(room, limit // _RECOUNTS_PER_BUDGET)

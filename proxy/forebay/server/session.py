@@ -40,6 +40,8 @@ MAX_COMMANDS_PER_TURN: Final = 512  # then the other clients come first
 MAX_UNREAD_BYTES_BEFORE_LOGIN: Final = 64 * 1024
 MAX_READ_AHEAD_BYTES: Final = 64 * 1024
 MAX_READ_AHEAD_BLOCKED_BYTES: Final = 64 * 1024 * 1024
+_BULKY_BYTES: Final = 4096  # such a command waits while too many bytes are in flight
+_RETRY_SECONDS: Final = 0.01
 
 _ALLOWED_WHILE_SUBSCRIBED: Final = (b"subscribe", b"quit", b"reset", b"ping")
 
@@ -103,14 +105,13 @@ class Session(Client):
         self.wake()
 
     def buffered(self) -> int:
-        if self.closing and self.transport is None:
-            return 0
         size = int(self._reader.buffered()) + (len(self._reader.frame) if self._stalled else 0)
         return size + super().buffered() + (self._transaction.bytes if self._transaction else 0)
 
     def evict(self, cause: str) -> None:
         super().evict(cause)
         self._reader = RequestReader()
+        self._stalled = False
 
     def run(self) -> None:
         if self._finished:
@@ -164,6 +165,7 @@ class Session(Client):
         return False
 
     def _ran_dry(self) -> bool:
+        self.lane.end_burst()
         transaction = self._transaction
         if transaction is None or not transaction.owes_replies() or self._reader.buffered():
             return True
@@ -186,6 +188,9 @@ class Session(Client):
             self._screened = True
         if self.standing.resume_at > now:
             return self._sleep(self.standing.resume_at - now)
+        context = self.topology.context
+        if context.bytes_in_flight > context.max_bytes_in_flight and self._is_bulky(spec):
+            return self._sleep(_RETRY_SECONDS)
         if self._transaction is not None:
             return self._start_in_transaction(self._transaction, spec)
         if self.lane.listener is not None:
@@ -230,6 +235,12 @@ class Session(Client):
             return False
         transaction.refuse(refusal)
         return True
+
+    def _is_bulky(self, spec: Spec) -> bool:
+        transaction = self._transaction
+        if transaction is None:
+            return len(self._reader.frame) > _BULKY_BYTES
+        return spec.name == b"exec" and transaction.bytes > _BULKY_BYTES
 
     def _sleep(self, seconds: float) -> bool:
         if not self._sleeping:

@@ -31,8 +31,8 @@ from forebay.upstream.topology import Topology
 
 MAY_HAVE_RUN: Final = "the command may have run"
 _ASKING: Final = command(b"ASKING")
-MAX_WINDOW: Final = 1024
-_FIRST_WINDOW: Final = 64
+MAX_IN_FLIGHT: Final = 1024
+_FIRST_WINDOW: Final = 32
 _WINDOW_BYTES: Final = 4 * 1024 * 1024
 _RETRY_SECONDS: Final = 0.01
 _WOKEN: Final = b"-UNBLOCKED client unblocked via CLIENT UNBLOCK"
@@ -56,8 +56,10 @@ class Lane(Sender):
         self.profile = profile
         self.in_flight: i64 = 0
         self.bytes_in_flight: i64 = 0
-        # How many may be in flight. It shrinks with long replies, which hold up a shared link.
-        self.window: i64 = _FIRST_WINDOW
+        # How many reads and scripts may be in flight. Their replies can be long, and nothing slows
+        # a shared link down, so each burst starts small and grows while they turn out short.
+        self._window: i64 = _FIRST_WINDOW
+        self._reads_in_flight: i64 = 0
         self.listener: Listener | None = None  # while set, commands go on links of the lane's own
         self.own_links: dict[Node, Link] = {}
         self.own_setup: dict[bytes, bytes] = {}  # state that each of those links is given
@@ -91,6 +93,13 @@ class Lane(Sender):
             return guard_writes is None or not (writes or guard_writes)
         return True
 
+    def is_full(self) -> bool:
+        return self._reads_in_flight >= self._window or self.in_flight >= MAX_IN_FLIGHT
+
+    def end_burst(self) -> None:
+        if self.in_flight == 0 and self._window > _FIRST_WINDOW:
+            self._window = _FIRST_WINDOW
+
     def is_clear_to_read(self, keys: list[bytes]) -> bool:
         if self._guarded or self.topology.leaving:
             return all(self.is_clear(slot_of(key), False) for key in keys)
@@ -112,6 +121,9 @@ class Lane(Sender):
             self._last_write = 0
         self.in_flight += 1
         self.bytes_in_flight += len(request.frame)
+        self.topology.context.bytes_in_flight += len(request.frame)
+        if _may_read_much(request):
+            self._reads_in_flight += 1
         self._sent += 1
         request.number = self._sent
         if request.writes:
@@ -184,10 +196,10 @@ class Lane(Sender):
         link.send(request)
 
     def answered(self, request: Request, reply: bytes) -> None:
-        if len(reply) * self.window > _WINDOW_BYTES:
-            self.window = _WINDOW_BYTES // len(reply) + 1
-        elif self.window < MAX_WINDOW:
-            self.window += 1
+        if len(reply) * self._window > _WINDOW_BYTES:
+            self._window = _WINDOW_BYTES // len(reply) + 1
+        elif self._window < MAX_IN_FLIGHT and _may_read_much(request):
+            self._window += 1
         if len(reply) and reply[0] == ERROR and self._is_redirected(request, reply):
             return
         if self._detouring and not request.detoured and self._ran_out_of_turn(request, reply):
@@ -239,6 +251,9 @@ class Lane(Sender):
     def _depart(self, request: Request) -> None:
         self.in_flight -= 1
         self.bytes_in_flight -= len(request.frame)
+        self.topology.context.bytes_in_flight -= len(request.frame)
+        if _may_read_much(request):
+            self._reads_in_flight -= 1
         if self._detouring and self._detours[0].request is request:
             self._detours.popleft()
             self._detouring = len(self._detours) > 0
@@ -340,3 +355,7 @@ class Lane(Sender):
             if redirect.kind == MOVED:
                 request.slot = redirect.slot
             self._transmit(self.topology.owner(request.slot), request)
+
+
+def _may_read_much(request: Request) -> bool:
+    return request.runs_script or not request.writes

@@ -71,6 +71,7 @@ def test_a_file_from_windows_reads_like_a_clean_one(load, size):
         ('[jwt]\nissuer = "a"', "f.toml: jwt: give `issuer`, `audience`"),
         ('[jwt]\nissuer = "a"\naudience = "b"\njwks_url = "http://c"', "must start with https"),
         ("[upstream_tls]\nverify = false", "f.toml: .*starts with rediss"),
+        ('[guard]\nnamespace = ["a:*"]', r"f.toml: guard.namespace: .*leave out the \*"),
         ("listen = ", "f.toml: it is not valid TOML: .*"),
     ],
 )
@@ -131,3 +132,13 @@ def test_urls_give_seeds_login_and_database():
 def test_a_misspelt_variable_gets_a_warning(load, caplog):
     load("", {"UPSTREM": "redis://a", "SERVICE_HOST": "10.0.0.1"}, embedded=True)
     assert caplog.messages == ["FOREBAY_UPSTREM is ignored; did you mean FOREBAY_UPSTREAM?"]
+
+
+@pytest.mark.parametrize("value", ["FLUSHALL, KEYS", '["FLUSHALL", "KEYS"]'])
+def test_a_list_in_a_variable_has_commas_or_is_json(load, value):
+    assert load("", {"GUARD__DENY": value}, embedded=True).guard.deny == ["FLUSHALL", "KEYS"]
+
+
+def test_an_empty_secret_does_not_turn_its_check_off(load):
+    with pytest.raises(ConfigError, match="FOREBAY_AUTH__PASSWORD: it is empty"):
+        load("", {"AUTH__PASSWORD": ""}, embedded=True)

@@ -5,7 +5,7 @@ from time import monotonic
 
 from forebay.commands.slots import NO_SLOT
 from forebay.identity.logins import LoginError, Logins
-from forebay.resp.encoding import OK, bulk, error, integer, mapping, pack
+from forebay.resp.encoding import OK, bulk, error, integer, mapping, own_error, pack
 from forebay.resp.replies import elements, is_error
 from forebay.resp.requests import parse_integer
 from forebay.server.builtins.connection import BAD_NAME, is_valid_name
@@ -20,6 +20,7 @@ from forebay.upstream.redirects import is_outage
 from forebay.upstream.request import NOBODY
 from forebay.upstream.waiting import spawn, wait_for_event
 
+_MAX_USERS_TRIED = 16
 _HELLO_NEEDS_AUTH = b"-NOAUTH HELLO must be called with AUTH, or after it\r\n"
 
 
@@ -28,6 +29,7 @@ class LoginCommands:
         self._gate = gate
         self._logins = logins
         self._fallback = fallback
+        self._lent: set[bytes] = set()
 
     def handlers(self) -> dict[bytes, Handler]:
         return {b"hello": self._hello, b"auth": self._auth, b"select": self._select}
@@ -84,6 +86,8 @@ class LoginCommands:
         except LoginError as refusal:
             self._gate.note(self._gate.audit.login, client, {"reason": str(refusal)})
             return error(b"WRONGPASS forebay: " + str(refusal).encode())
+        if client.topology.needs_password:
+            return own_error("upstream asks for a password, which [credentials] has to hold")
         return OK
 
     async def _switch(self, client: Client, profile: Profile, words: list[bytes]) -> bytes:
@@ -101,7 +105,7 @@ class LoginCommands:
             link.profile = profile
         if not is_error(reply):
             client.set_profile(profile)
-            await _lend_credentials(client)
+            await self._lend_credentials(client)
         elif reply.startswith(b"-WRONGPASS"):
             self._gate.note(self._gate.audit.login, client, {"reason": "upstream refused it"})
         return reply
@@ -125,6 +129,20 @@ class LoginCommands:
         spawn(_confirm_login(client, profile, pack(words)))
         return known, profile.with_tag(b"unconfirmed")
 
+    async def _lend_credentials(self, client: Client) -> None:
+        """With no password of its own, Forebay explores upstream as the first user who can."""
+        topology, credentials = client.topology, client.lane.profile.credentials
+        if credentials is None or topology.profile.credentials is not None:
+            return
+        user = credentials.login.user
+        may_see_more = user not in self._lent and len(self._lent) < _MAX_USERS_TRIED
+        if topology.trouble or (may_see_more and not topology.table.is_described):
+            if may_see_more:
+                self._lent.add(user)
+            topology.own_profile = topology.profile.with_credentials(credentials)
+            topology.reconsider()
+            await wait_for_event(topology.refreshed, topology.context.timeout)
+
 
 def _as_own_greeting(client: Client, reply: bytes) -> bytes:
     described = elements(reply)
@@ -144,12 +162,3 @@ async def _confirm_login(client: Client, profile: Profile, frame: bytes) -> None
                 client.disconnect("upstream is back, and refuses its login")
             return
         await asyncio.sleep(RETRY_SECONDS)
-
-
-async def _lend_credentials(client: Client) -> None:
-    """With no password of its own, Forebay explores upstream as the first user to log in."""
-    topology, credentials = client.topology, client.lane.profile.credentials
-    if credentials is not None and topology.profile.credentials is None and topology.trouble:
-        topology.own_profile = topology.profile.with_credentials(credentials)
-        topology.reconsider()
-        await wait_for_event(topology.refreshed, topology.context.timeout)
