@@ -6,7 +6,7 @@ SOURCES := $(shell find proxy/forebay -name __pycache__ -prune -o -type f -print
 READY := .venv/built $(if $(HAS_SERVER),,.venv/embedded)
 PYTEST := $(BIN)/python -m pytest -q -n 4 $(TESTS)
 
-.PHONY: run test test-compiled test-interpreted lint bench clean
+.PHONY: run test test-compiled test-interpreted test-deploy lint bench clean
 
 run: $(READY)
 	$(BIN)/forebay serve --config config.example.toml --embedded
@@ -18,6 +18,9 @@ test-compiled: $(READY) .venv/dev $(if $(shell command -v npm),tests/clients/nod
 
 test-interpreted: $(READY) .venv/dev
 	EXPECT_FORM=interpreted PYTHONPATH=$(CURDIR)/proxy $(PYTEST) -m "not slow"
+
+test-deploy: $(READY) .venv/dev
+	$(PYTEST) tests/deploy
 
 lint: $(READY) .venv/dev
 	$(BIN)/ruff check .
@@ -43,7 +46,7 @@ $(BIN)/pip:
 
 .venv/dev: pyproject.toml constraints.txt | .venv/built
 	$(PIP) build celery django import-linter mypy "pyjwt[crypto]" pytest pytest-timeout pytest-xdist \
-		redis rq ruff trustme
+		pyyaml redis rq ruff trustme
 	touch $@
 
 tests/clients/node_modules: tests/clients/package.json

@@ -17,6 +17,7 @@ REQUEST_PATH = {
     "sketches": "bloom frequency hotkeys recent",
     "cache": "admission jitter rules store",
     "guards": "anomalies audit policy rate scopes standing",
+    "insight": "big_keys prefixes shadow",
     "upstream": "batch context endpoint lane link node redirects request split topology",
     "coherence": "coherence fences fills keyspace sampling tracker view",
     "rebuild": "companions leases miss rebuilds restraint second_delete",

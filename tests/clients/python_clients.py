@@ -58,7 +58,7 @@ def django():
     from django.conf import settings
 
     backend = {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": URL}
-    settings.configure(CACHES={"default": backend})
+    settings.configure(CACHES={"default": backend}, SECRET_KEY="test")
     from django.core.cache import cache
 
     return cache
@@ -75,6 +75,20 @@ def django_stampede():
         pages = list(pool.map(lambda _: cache.get_or_set("home", origin, 600), range(30)))
     assert pages == ["page"] * 30
     print(len(queries), "query")
+
+
+def django_sessions():
+    cache = django()
+    from django.contrib.sessions.backends.cache import SessionStore
+
+    assert cache.get_or_set("page", "home", 600) == "home"
+    cache.set_many({"a": 1, "b": 2}, 600)
+    session = SessionStore()
+    session["cart"] = [1]
+    session.save()
+    assert all(SessionStore(session.session_key)["cart"] == [1] for _ in range(20))
+    lifetime = redis.Redis(port=PORT).ttl(cache.make_key(session.cache_key))
+    assert 0 <= session.get_expiry_age() - lifetime < 60
 
 
 def django_cache():

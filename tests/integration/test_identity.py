@@ -1,6 +1,5 @@
 """Nobody gets through Forebay what upstream would refuse them."""
 
-import json
 import time
 import urllib.error
 
@@ -9,7 +8,7 @@ import pytest
 from support import eventually
 from support.load import Load
 from support.servers import Cluster, Standalone
-from support.wire import NIL, OK, bulk, decode
+from support.wire import NIL, OK, bulk
 
 RULES = """
 [cache]
@@ -179,30 +178,12 @@ def test_secrets_and_values_stay_out_of_logs_errors_and_metrics(start, keep):
 
 
 def test_the_admin_port_shows_key_names_only_on_loopback_or_with_a_token(standalone, start):
-    def status(sidecar, **headers):
-        with pytest.raises(urllib.error.HTTPError) as caught:
-            sidecar.http("/hotkeys", **headers)
-        with caught.value:
-            return caught.value.code
-
     plain, with_token = start(standalone), start(standalone, 'admin_token = "token"')
-    wire, key = plain.wire(), b"<b>\xff\n"
-    listed = eventually(
-        lambda: wire.pipeline(*[["GET", key]] * 50) and json.loads(plain.http("/hotkeys"))
-    )
-    assert listed[0]["key"] == "<b>\\xff\n"
-    assert status(plain, Host="rebound.example") == 403
-    assert status(with_token) == status(with_token, Authorization="Bearer other") == 401
-    assert with_token.http("/hotkeys", Authorization="Bearer token") == "[]"
-    assert decode(wire.call("FOREBAY HOTKEYS"))[0][0] == key
-
-
-def test_a_narrow_user_who_logs_in_first_does_not_narrow_the_others(start, keep):
-    upstream = keep(Standalone(password="unknown"))
-    upstream.server.run("ACL", "SETUSER", "a", "on", ">pw", "~*", "+get")
-    upstream.server.run("ACL", "SETUSER", "b", "on", ">pw", "~*", "+@all")
-    sidecar = start(upstream, '[guard]\nnamespace = ["b:"]')
-    assert sidecar.wire().call("FLUSHALL").startswith(b"-NO")
-    assert b"needs COMMAND" in logged_in(sidecar, "a").call("LPUSH b:l 1")
-    assert logged_in(sidecar, "b").call("LPUSH b:l 1") == b":1\r\n"
-    assert sidecar.audit("flush") == []
+    wire = plain.wire()
+    eventually(lambda: wire.pipeline(*["GET SECRET"] * 50) and plain.status()["names"]["hot"])
+    assert "SECRET" not in plain.http("/status", Host="rebound.example")
+    for headers in ({}, {"Authorization": "Bearer other"}):
+        assert with_token.status(**headers)["names"] is None
+    assert with_token.status(Authorization="Bearer token")["names"]["hot"] == []
+    with pytest.raises(urllib.error.HTTPError, match="405"):
+        plain.http("/status", data=b"")

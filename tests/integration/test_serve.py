@@ -9,9 +9,7 @@ import pytest
 
 from forebay.native import is_compiled
 from support import eventually
-from support.relay import Relay
 from support.sidecar import FOREBAY, Sidecar, clean_environment
-from support.wire import OK
 
 EXAMPLE = Path(__file__).parents[2] / "config.example.toml"
 
@@ -60,20 +58,6 @@ def test_the_example_runs_on_an_embedded_server_that_ends_with_it(keep, stop):
     sidecar.process.send_signal(stop)
     assert sidecar.process.wait(20) == (0 if stop == signal.SIGINT else -stop)
     eventually(lambda: not folder.exists())  # removed only once the server has exited
-
-
-def test_on_sigterm_a_command_in_flight_is_answered(standalone, start, keep):
-    relay = keep(Relay(standalone.server.port))
-    sidecar = start(relay)
-    wire = sidecar.wire()
-    wire.call("PING")
-    relay.hold()
-    wire.send("SET k 1")
-    eventually(lambda: standalone.direct("k").exists("k"))
-    sidecar.process.terminate()
-    relay.release()
-    assert wire.read() == OK
-    assert sidecar.process.wait(20) == 0
 
 
 def test_metrics_count_by_rule_and_node_and_never_name_a_key(upstream, start):

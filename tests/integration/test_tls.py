@@ -84,7 +84,7 @@ def test_the_listener_can_require_a_client_certificate(standalone, start, tmp_pa
     assert wire.pipeline(["SET", "k", value], *["GET k"] * 3) == [OK] + [bulk(value)] * 3
     trust(tmp_path / "ca.pem", SECOND)
     assert [is_served(sidecar, context) for context in contexts] == [False, True, False]
-    assert "WARNING" not in sidecar.log()
+    assert "warning" not in sidecar.log()
 
 
 def test_certificates_rotate_on_both_sides_under_load_without_an_error(secure, start, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -28,7 +29,8 @@ class Sidecar(Closing):
     def __init__(self, url, config="", *flags, variables=None, program=FOREBAY):
         self._folder = tempfile.TemporaryDirectory(prefix="forebay-test-")
         folder = Path(self._folder.name)
-        (folder / "forebay.toml").write_text(config)
+        self.config = folder / "forebay.toml"
+        self.config.write_text(config)
         self._log = folder / "log"
         self._opened = []
         arguments = [*program, "serve", "--config", "forebay.toml"]
@@ -63,8 +65,20 @@ class Sidecar(Closing):
         return self._opened[-1]
 
     def audit(self, guard):
-        lines = (json.loads(line) for line in re.findall(r" audit (\{.*)", self.log()))
-        return [line for line in lines if line["guard"] == guard]
+        return [line for line in self.lines() if line.get("guard") == guard]
+
+    def lines(self):
+        return [json.loads(line) for line in self.log().rpartition("\n")[0].splitlines()]
+
+    def status(self, **headers):
+        return json.loads(self.http("/status", **headers))
+
+    def reconfigure(self, config):
+        """Rewrites its file, sends SIGHUP, and waits for the verdict."""
+        before = len(re.findall("reloaded|settings stay", self.log()))
+        self.config.write_text(config)
+        self.process.send_signal(signal.SIGHUP)
+        eventually(lambda: len(re.findall("reloaded|settings stay", self.log())) > before)
 
     def guarded(self, guard):
         return self.metric("guard_events_total", guard=guard)
@@ -73,8 +87,8 @@ class Sidecar(Closing):
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(rf"{field}:\s*(\d+)", status)[1]) * 1024
 
-    def http(self, path, **headers):
-        request = urllib.request.Request(self.admin + path, headers=headers)
+    def http(self, path, data=None, **headers):
+        request = urllib.request.Request(self.admin + path, data, headers)
         with _NO_PROXY.open(request, timeout=30) as response:
             return response.read().decode()
 

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+from forebay.commands.exceptions import REFUSED
 from forebay.config.settings import SECTIONS, Settings
 
 ROOT = Path(__file__).parents[2]
@@ -30,5 +31,15 @@ def test_every_metric_is_documented(standalone, start):
 
 def test_links_between_pages_lead_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name} links to {file}"
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
+            anchors = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+            assert anchor in anchors, f"{page.name} links to {file}#{anchor}"
+
+
+def test_the_refused_commands_are_documented():
+    page = (ROOT / "docs" / "commands.md").read_text()
+    for name in REFUSED:
+        assert name.decode().replace("|", " ").upper() in page

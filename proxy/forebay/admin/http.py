@@ -1,6 +1,7 @@
 """The admin port. It changes nothing."""
 
 import hmac
+from importlib.resources import files
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -8,15 +9,21 @@ from prometheus_client.exposition import choose_encoder
 from pydantic import SecretStr
 
 from forebay.admin.metrics import Metrics
+from forebay.admin.status import Status
 from forebay.config.addresses import Address
 from forebay.server.memory import Buffers
 from forebay.server.services import Services
+from forebay.upstream.waiting import every
+
+_CONTENT_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src data:"}
 
 
 class Admin:
     def __init__(self, services: Services, buffers: Buffers, token: SecretStr | None) -> None:
         self._token = token
-        self._detector = services.reads.local.detector
+        self._status = Status(services)
+        every(1.0, self._status.tick)
         self.accepting = False
         self._topology = services.reads.local.coherence.topology
         self._registry = CollectorRegistry()
@@ -26,7 +33,9 @@ class Admin:
         application.router.add_get("/metrics", self._metrics)
         application.router.add_get("/healthz", self._health)
         application.router.add_get("/readyz", self._readiness)
-        application.router.add_get("/hotkeys", self._hot_keys)
+        application.router.add_get("/status", self._report)
+        application.router.add_get("/", self._dashboard)
+        application.router.add_get("/dashboard.{kind:css|js}", self._dashboard)
         self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
 
     async def start(self, address: Address) -> Address:
@@ -44,33 +53,24 @@ class Admin:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
         return web.Response(body=encode(self._registry), headers={"Content-Type": content_type})
 
-    async def _hot_keys(self, request: web.Request) -> web.Response:
-        self._require_access_to_names(request)
-        return web.json_response(
-            [
-                {
-                    "key": hot.key.decode(errors="backslashreplace"),
-                    "reads_per_second": round(hot.rate),
-                }
-                for hot in self._detector.hottest()
-            ]
-        )
+    async def _dashboard(self, request: web.Request) -> web.Response:
+        kind = request.match_info.get("kind", "html")
+        page = files("forebay.admin").joinpath(f"dashboard.{kind}").read_text(encoding="utf-8")
+        return web.Response(text=page, content_type=_CONTENT_TYPES[kind], headers=_PAGE_HEADERS)
 
-    def _require_access_to_names(self, request: web.Request) -> None:
+    async def _report(self, request: web.Request) -> web.Response:
+        report = self._status.report(self._may_see_names(request))
+        return web.json_response(report, headers={"Cache-Control": "no-store"})
+
+    def _may_see_names(self, request: web.Request) -> bool:
         if self._token is not None:
             given = request.headers.get("Authorization", "").encode(errors="replace")
-            if not hmac.compare_digest(given, b"Bearer " + self._token.get_secret_value().encode()):
-                raise web.HTTPUnauthorized(
-                    text="send admin_token as a bearer token\n",
-                    headers={"WWW-Authenticate": "Bearer"},
-                )
-            return
+            return hmac.compare_digest(given, b"Bearer " + self._token.get_secret_value().encode())
         # A service mesh connects from loopback, so it is the address dialled that counts. And a
         # web page can point a name of its own at loopback, so the name counts too.
         dialled = request.get_extra_info("sockname")
         hosts = [dialled[0], request.url.host or ""] if isinstance(dialled, tuple) else []
-        if not all(Address(host).is_private() for host in hosts):
-            raise web.HTTPForbidden(text="key names are shown on loopback, or with admin_token\n")
+        return all(Address(host).is_private() for host in hosts)
 
     async def _health(self, request: web.Request) -> web.Response:
         return web.Response(text="ok\n")

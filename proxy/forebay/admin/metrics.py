@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 
 from forebay import __version__
 from forebay.cache.rules import Counters
+from forebay.insight.shadow import SAVINGS
 from forebay.native import is_compiled
 from forebay.rebuild.miss import OUTCOMES
 from forebay.server.memory import Buffers
@@ -80,9 +81,32 @@ class Metrics(Collector):
         events = [([each.guard, each.action], int(each.count)) for each in tallies]
         meaning = "Commands and connections that a guard acted on"
         yield _family(CounterMetricFamily, "guard_events", meaning, ["guard", "action"], events)
+        context = self._topology.context
+        yield _counter("commands", "Commands from clients", int(context.commands))
+        yield _counter(
+            "upstream_commands", "Commands sent upstream", int(context.upstream_commands)
+        )
+        yield from self._modes()
         yield from self._rules()
         yield from self._cache()
         yield from self._upstream()
+
+    def _modes(self) -> Iterator[Metric]:
+        rules = self._services.reads.local.rules
+        everything = [rules.none, *rules.all]
+        modes = [([rule.label, rule.mode or rules.mode], 1) for rule in everything]
+        yield _family(GaugeMetricFamily, "rule_info", "Always 1", ["rule", "mode"], modes)
+        yield _gauge(
+            "reload_failed", "1 while the file is not the one in use", bool(rules.reload_error)
+        )
+        savings = [
+            ([rule.label, kind], rule.counters.savings.get(kind, 0))
+            for rule in everything
+            if rule.observed or rule.counters.savings
+            for kind in SAVINGS
+        ]
+        meaning = "What a rule would have saved while it was only observed"
+        yield _family(CounterMetricFamily, "observed_savings", meaning, ["rule", "kind"], savings)
 
     def _rules(self) -> Iterator[Metric]:
         reads = self._services.reads.local

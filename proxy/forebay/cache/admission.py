@@ -13,11 +13,15 @@ from forebay.sketches.hotkeys import HOT_READS
 _READS_UNDER_RULE: Final = 2
 
 
+def reads_to_admit(max_staleness: float) -> i64:
+    return _READS_UNDER_RULE if max_staleness > 0 else HOT_READS
+
+
 def admits_new(
     store: Store, sketch: FrequencySketch, name: bytes, rule: Rule, reads: i64, now: float
 ) -> bool:
     """`name` is a string's key, or the whole command that reads a hash."""
-    if reads < (_READS_UNDER_RULE if rule.max_staleness > 0 else HOT_READS):
+    if reads < reads_to_admit(rule.max_staleness) or rule.observed:
         return False
     if 2 * (ENTRY_OVERHEAD + len(name)) > store.max_entry_bytes:
         return False

@@ -16,6 +16,7 @@ class Counters:
         self.misses: i64 = 0
         self.bloom_rejections: i64 = 0
         self.nils: i64 = 0  # reads that found no key, wherever they were answered
+        self.local_nils: i64 = 0  # the hits among them that also count as a rebuild's outcome
         self.stale_hits: i64 = 0
         self.samples: i64 = 0
         self.violations: i64 = 0
@@ -24,12 +25,16 @@ class Counters:
         self.jittered: i64 = 0
         self.copied: i64 = 0
         self.rebuilds: dict[str, int] = {}
+        self.savings: dict[str, int] = {}
 
     def reads(self) -> i64:
         return self.hits + self.misses + self.bloom_rejections + self.stale_hits
 
     def commands(self) -> i64:
         return self.reads() + self.others
+
+    def count_saving(self, kind: str, count: i64) -> None:
+        self.savings[kind] = self.savings.get(kind, 0) + int(count)
 
     def count_rebuild(self, outcome: str) -> None:
         self.rebuilds[outcome] = self.rebuilds.get(outcome, 0) + 1
@@ -42,7 +47,10 @@ class Rule:
     def __init__(self, prefix: bytes, label: str) -> None:
         self.prefix = prefix
         self.label = label
+        self.mode = ""  # as configured, unless the sidecar's own is weaker; empty for no rule
         self.active = False
+        self.observed = False  # its reads are all forwarded, and shown to the shadow
+        self.observed_staleness = 0.0
         self.max_staleness = 0.0  # all times are in seconds
         self.jitter_share = 0.0
         self.jitter_fixed = 0.0
@@ -67,8 +75,18 @@ class Rule:
 class Rules:
     def __init__(self, rules: list[Rule]) -> None:
         self.none = Rule(b"", "(none)")
-        self.all = rules
-        self.any_active = any(rule.active for rule in rules)
+        self.all: list[Rule] = []
+        self.mode = "on"
+        self.version: i64 = 0
+        self.reload_error = ""
+        self._by_prefix: dict[bytes, Rule] = {}
+        self._lengths: list[int] = []
+        self.replace(rules, "on")
+
+    def replace(self, rules: list[Rule], mode: str) -> None:
+        self.all, self.mode = rules, mode
+        self.version += 1
+        self.none.observed = mode == "observe"
         self._by_prefix = {rule.prefix: rule for rule in rules}
         if any(OWN_PREFIX.startswith(rule.prefix) for rule in rules):
             self._by_prefix[OWN_PREFIX] = self.none

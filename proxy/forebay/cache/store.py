@@ -9,7 +9,7 @@ from typing import Final, final
 
 from mypy_extensions import i64, mypyc_attr
 
-from forebay.cache.rules import Rule
+from forebay.cache.rules import Rule, Rules
 
 # The entry, its dictionary slot, and the headers and padding of two bytes objects.
 ENTRY_OVERHEAD: Final = 340
@@ -118,6 +118,17 @@ class Store:
         self.evictions: i64 = 0
         self._newest: Entry | None = None
         self.oldest: Entry | None = None
+
+    def resize(self, max_bytes: i64, rules: Rules) -> None:
+        """Also drops the entries that were admitted under another rule than theirs is now."""
+        self.max_bytes = max_bytes
+        self.max_entry_bytes = max_bytes // 8
+        entry = self.oldest
+        while entry is not None:
+            newer = entry.newer
+            if self.used > max_bytes or rules.match(entry.key) is not entry.rule:
+                self.remove(entry)
+            entry = newer
 
     def is_full(self) -> bool:
         oldest = self.oldest

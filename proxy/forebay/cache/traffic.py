@@ -25,10 +25,15 @@ class _Seen:
 class TrafficWatch:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._seen = {rule: _Seen() for rule in rules.all if rule.bloom_is_automatic}
+        self._seen: dict[Rule, _Seen] = {}
+        self._version = -1
         self._busy_seconds = 0
 
     def tick(self, now: float) -> None:
+        if self._version != self._rules.version:
+            self._version, self._busy_seconds = int(self._rules.version), 0
+            automatic = [rule for rule in self._rules.all if rule.bloom_is_automatic]
+            self._seen = {rule: self._seen.get(rule, _Seen()) for rule in automatic}
         for rule, seen in self._seen.items():
             _switch_filter(rule, seen)
         if self._busy_seconds < SECONDS_UNMATCHED:

@@ -5,10 +5,13 @@ from typing import Annotated
 import typer
 
 from forebay import __version__
+from forebay.cli.check import check
 from forebay.cli.serve import serve
+from forebay.cli.top import top
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(serve)
+for subcommand in (serve, check, top):
+    app.command()(subcommand)
 
 
 def _print_version(wanted: bool) -> None:

@@ -2,36 +2,38 @@
 
 import logging
 import resource
-from contextlib import ExitStack, suppress
+import signal
+from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 import typer
 import uvloop
 
 from forebay import __version__, app
+from forebay.cli.logs import start_logging
+from forebay.cli.options import (
+    CachePrefixOption,
+    ConfigOption,
+    EmbeddedOption,
+    UpstreamOption,
+    given,
+    upstream_of,
+)
 from forebay.config.addresses import Address, Upstream
 from forebay.config.loading import ConfigError, load_settings
 from forebay.config.settings import RuleSettings, Settings
-from forebay.embedded import EmbeddedError, embedded_server
+from forebay.embedded import EmbeddedError
 from forebay.identity.files import FileError
 from forebay.native import is_compiled
 
+log = logging.getLogger("forebay.start")
+
 
 def serve(
-    config: Annotated[
-        Path | None, typer.Option(metavar="FILE", envvar="FOREBAY_CONFIG", help="A TOML file.")
-    ] = None,
-    upstream: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="URL", help="Redis, such as redis://host:6379. Repeat for more seeds."
-        ),
-    ] = None,
-    embedded: Annotated[
-        bool, typer.Option("--embedded", help="Start a private Redis that ends with Forebay.")
-    ] = False,
+    config: ConfigOption = None,
+    upstream: UpstreamOption = None,
+    embedded: EmbeddedOption = False,
     listen: Annotated[
         str | None,
         typer.Option(
@@ -40,32 +42,30 @@ def serve(
     ] = None,
     admin: Annotated[
         str | None,
-        typer.Option(metavar="ADDR", help="For metrics and probes.", show_default="127.0.0.1:9380"),
+        typer.Option(
+            metavar="ADDR",
+            help="For the dashboard, metrics and probes.",
+            show_default="127.0.0.1:9380",
+        ),
     ] = None,
-    cache_prefix: Annotated[
-        list[str] | None,
-        typer.Option(metavar="P", help="Protect keys that start with P. Can be repeated."),
-    ] = None,
+    cache_prefix: CachePrefixOption = None,
 ) -> None:
     """Run the proxy. Flags win over FOREBAY_* variables, which win over the file."""
-    flags = {
-        "upstream": upstream or None,
-        "embedded": embedded or None,
-        "listen": listen,
-        "admin": admin,
-        "cache_prefix": cache_prefix or None,
-    }
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    flags = given(
+        upstream=upstream, embedded=embedded, listen=listen, admin=admin, cache_prefix=cache_prefix
+    )
+    load = partial(load_settings, config, flags)
+    start_logging()
     _allow_many_sockets()
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until it means "reload"
     try:
-        settings = load_settings(config, {k: v for k, v in flags.items() if v is not None})
-        with ExitStack() as stack:
-            target = settings.upstream or Upstream(
-                (Address(path=stack.enter_context(embedded_server())),)
+        settings = load()
+        with upstream_of(settings) as target:
+            uvloop.run(
+                app.serve(settings, target, config, load, partial(_announce, settings, target))
             )
-            uvloop.run(app.serve(settings, target, partial(_announce, settings, target)))
     except (ConfigError, FileError, EmbeddedError, app.StartError) as error:
-        typer.echo(f"forebay: {error}", err=True)
+        log.error("forebay: %s", error)
         raise typer.Exit(2 if isinstance(error, ConfigError | FileError) else 1) from None
 
 
@@ -83,11 +83,13 @@ def _announce(settings: Settings, upstream: Upstream, listen: Address, admin: Ad
     lines = [
         f"Forebay {__version__}, request path {'compiled' if is_compiled() else 'interpreted'}",
         f"listening  {listen}{' (TLS)' if settings.tls.cert_file else ''}",
-        f"admin      {admin if admin.path else f'http://{admin}'}  /metrics /healthz /readyz",
+        f"admin      {admin if admin.path else f'http://{admin}'}  the dashboard, and /metrics",
         f"upstream   {upstream}{'' if settings.upstream else ' (embedded; nothing is saved)'}",
     ]
     if settings.mode == "off":
         lines.append('mode       "off": everything is forwarded, and TTLs are untouched')
+    elif settings.mode == "observe":
+        lines.append('mode       "observe": everything is forwarded; see what the rules would save')
     elif rules:
         lines += [_describe(rule) for rule in rules]
     else:
@@ -96,13 +98,16 @@ def _announce(settings: Settings, upstream: Upstream, listen: Address, admin: Ad
             "           To protect cached data from stampedes, add --cache-prefix PREFIX",
             "           or a [[rule]] in the config file.",
         ]
-    typer.echo("\n".join([*lines, f"try        redis-cli {dial} FOREBAY STATS"]))
+    for line in [*lines, f"try        redis-cli {dial} FOREBAY STATS"]:
+        log.info("%s", line)
 
 
 def _describe(rule: RuleSettings) -> str:
     prefix = f"{rule.prefix!r}" if rule.prefix else "every key"
     if rule.mode == "off":
         return f"exempt     {prefix}"
+    if rule.mode == "observe":
+        return f"observed   {prefix}"
     parts = [
         f"at most {rule.max_staleness:g}s stale" if rule.max_staleness else "never stale",
         f"jitter {rule.jitter}" if any(rule.jitter) else "no jitter",

@@ -28,7 +28,6 @@ class Coherence:
         store: Store,
         filters: KeyspaceFilters,
         max_age: float,
-        heartbeat: float,
     ) -> None:
         self.topology = topology
         self.store = store
@@ -44,7 +43,6 @@ class Coherence:
         self.on_announcement: list[Callable[[bytes, View], None]] = []
         self.fences = 0
         self.invalidations = 0
-        self.heartbeat = heartbeat
         self._views: dict[bytes, View] = {}
 
     def enter(self, profile: Profile) -> View:
@@ -147,4 +145,4 @@ class Coherence:
         if tracker.lost:
             view.drop(tracker, now)
         else:
-            tracker.tick(now, self.heartbeat if unused < 0 else _KEEPALIVE_SECONDS)
+            tracker.tick(now, self.topology.context.heartbeat if unused < 0 else _KEEPALIVE_SECONDS)

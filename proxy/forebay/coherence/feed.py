@@ -8,7 +8,7 @@ import secrets
 from math import inf
 from time import monotonic
 
-from forebay.cache.rules import Rule
+from forebay.cache.rules import Rule, Rules
 from forebay.coherence.keyspace import KeyspaceFilters, Mirror
 from forebay.resp.encoding import ReplyError, command, decode
 from forebay.sketches.bloom import BloomFilter, bits_needed
@@ -34,7 +34,7 @@ class Feeds:
     """Runs one feed for each rule that wants a filter, on each primary."""
 
     def __init__(
-        self, topology: Topology, filters: KeyspaceFilters, rules: list[Rule], max_age: float
+        self, topology: Topology, filters: KeyspaceFilters, rules: Rules, max_age: float
     ) -> None:
         self._max_age = max_age
         self._topology = topology
@@ -46,10 +46,12 @@ class Feeds:
         if not self._topology.known:
             return
         primaries = self._topology.primaries
-        wanted = {(rule, node) for rule in self._rules if rule.bloom for node in primaries}
+        wanted = {(rule, node) for rule in self._rules.all if rule.bloom for node in primaries}
         for rule, node in self._running.keys() - wanted:
             self._running.pop((rule, node)).cancel()
             del self._filters.mirrors[rule][node]
+            if not self._filters.mirrors[rule]:
+                del self._filters.mirrors[rule]
         for rule, node in wanted:
             node.watch_closely(now)
             if (rule, node) not in self._running:

@@ -37,6 +37,7 @@ class Spec:
         self.split_step: i64 = 0  # above 0: it can be split by slot, with this many words a key
         self.merge = b""  # how replies from several nodes combine: Redis's response_policy
         self.runs_script = name.startswith((b"eval", b"fcall"))
+        self.sets_string = name in (b"set", b"setex", b"psetex")
         self.allowed_in_multi = True
         self.subcommands: dict[bytes, Spec] | None = None
 

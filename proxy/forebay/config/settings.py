@@ -19,7 +19,7 @@ from forebay.config.security import (
 )
 from forebay.config.units import Duration, JitterAmount, Size
 
-Mode = Literal["on", "off"]
+Mode = Literal["on", "observe", "off"]
 
 
 def _switch_or_auto(value: object) -> object:
@@ -67,6 +67,7 @@ class Settings(BaseSettings):
     embedded: bool = False
     mode: Mode = "on"
     timeout: Annotated[Duration, Field(default="5s", gt=0)]
+    drain: Annotated[Duration, Field(default="5s")]
     cache_prefix: Names = []
     cache: Annotated[CacheSettings, Field(default={})]
     credentials: Annotated[CredentialsSettings, Field(default={})]

@@ -1,9 +1,8 @@
-"""Counts what the guards do, and logs it as JSON, at a bounded rate.
+"""Counts what the guards do, and logs it at a bounded rate.
 
 A line never holds a value, a password or a whole key.
 """
 
-import json
 import logging
 from typing import Final, final
 
@@ -16,6 +15,7 @@ log = logging.getLogger("forebay.audit")
 REFUSED: Final = "refused"
 CLOSED: Final = "closed"
 _MAX_PREFIX_BYTES: Final = 32
+_MAX_SHOWN_BYTES: Final = 128
 
 
 @final
@@ -35,7 +35,7 @@ class Tally:
     def log(self, facts: dict[str, object]) -> None:
         head = {"guard": self.guard, "action": self.action, "count": int(self.count - self._logged)}
         self._logged = self.count
-        log.warning("audit %s", json.dumps(head | facts))
+        log.warning("audit", extra={"facts": head | facts})
 
 
 @final
@@ -75,4 +75,9 @@ def prefix_of(key: bytes) -> bytes:
 
 
 def as_text(name: bytes) -> str:
-    return name[:128].decode(errors="backslashreplace")
+    """Safe for a page or a terminal: what does not print, as bidi controls, is spelt out."""
+    text = name[:_MAX_SHOWN_BYTES].decode(errors="backslashreplace")
+    shown = [
+        each if each.isprintable() else each.encode("unicode_escape").decode() for each in text
+    ]
+    return "".join(shown) + "…" * (len(name) > _MAX_SHOWN_BYTES)

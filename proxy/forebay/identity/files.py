@@ -22,11 +22,11 @@ class Watched(Generic[_Value]):
         self._paths = [path for path in files.values() if path is not None]
         self._name = ", ".join(f"{key} ({path})" for key, path in files.items() if path)
         self._load = load
-        self._stamps = self._read_stamps()
+        self._stamps = [stamp_of(path) for path in self._paths]
         self._value = self._try_load()
 
     def current(self) -> _Value:
-        stamps = self._read_stamps()
+        stamps = [stamp_of(path) for path in self._paths]
         if stamps != self._stamps:
             self._stamps = stamps
             try:
@@ -36,14 +36,6 @@ class Watched(Generic[_Value]):
                 log.warning("%s; what was read before stays in use", error)
         return self._value
 
-    def _read_stamps(self) -> list[tuple[int, ...]]:
-        stamps: list[tuple[int, ...]] = []
-        for path in self._paths:
-            with suppress(OSError):
-                status = path.stat()  # follows links, which is how Kubernetes swaps a Secret
-                stamps.append((status.st_ino, status.st_size, status.st_ctime_ns))
-        return stamps
-
     def _try_load(self) -> _Value:
         try:
             return self._load()
@@ -51,6 +43,13 @@ class Watched(Generic[_Value]):
             raise FileError(f"{self._name}: it is not UTF-8; save it in that encoding") from None
         except (OSError, ValueError) as error:
             raise FileError(f"{self._name}: {error}") from None
+
+
+def stamp_of(path: Path) -> tuple[int, ...] | None:
+    with suppress(OSError):
+        status = path.stat()  # follows links, which is how Kubernetes swaps a mounted file
+        return status.st_ino, status.st_size, status.st_ctime_ns
+    return None
 
 
 def read_lines(path: Path) -> list[bytes]:

@@ -86,6 +86,12 @@ class Rebuilds:
         if flight is not None:
             flight.notice_write()
 
+    def is_unprotected(self, key: bytes, now: float) -> bool:
+        return self._restraint.unset_keys.get(key, 0.0) > now
+
+    def is_leased_here(self, key: bytes, view: View, now: float) -> bool:
+        return self._leases.live((key, view), now) is not None
+
     def client_left(self, client: Recipient) -> None:
         for flight in self.flights.values():
             if flight.lease is not None and flight.lease.holder is client:

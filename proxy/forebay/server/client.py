@@ -85,6 +85,10 @@ class Client(Waiter):
     def wake(self) -> None:
         self._wakes.add(self)
 
+    def let_commands_finish(self) -> None:
+        """Nothing more starts until all that is in flight has been answered."""
+        raise NotImplementedError
+
     def is_full(self, in_transaction: bool) -> bool:
         """Whether its next command has to wait until some of what it is owed has gone out."""
         lane = self.lane

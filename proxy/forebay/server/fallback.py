@@ -1,22 +1,22 @@
 """`stale_if_error`: answers from old local copies while upstream is out of service."""
 
 from collections import OrderedDict
+from time import monotonic
 from typing import Final, final
 
-from forebay.cache.rules import Rules
 from forebay.cache.store import Entry
 from forebay.coherence.coherence import Coherence
 from forebay.coherence.tracker import Tracker
 from forebay.server.client import CacheableRead
 
-TICK_SECONDS: Final = 0.05
+_TICK_SECONDS: Final = 0.05
 MAX_REMEMBERED_LOGINS: Final = 256
 
 
 @final
 class Fallback:
-    def __init__(self, coherence: Coherence, rules: Rules) -> None:
-        self.is_wanted = any(rule.stale_if_error > 0 for rule in rules.all)
+    def __init__(self, coherence: Coherence) -> None:
+        self.is_wanted = False
         self._coherence = coherence
         self._logins: OrderedDict[bytes, bytes] = OrderedDict()
         self._new: list[CacheableRead] = []
@@ -45,11 +45,16 @@ class Fallback:
 
     def watch(self, read: CacheableRead) -> None:
         """A frozen node gives no error until `timeout`, and the client should not wait for that."""
+        if not self._new and not self._slow:
+            self._coherence.topology.context.loop.call_later(_TICK_SECONDS, self._tick)
         self._new.append(read)
 
-    def tick(self, now: float) -> None:
+    def _tick(self) -> None:
+        now = monotonic()
         self._slow = [read for read in self._slow if not read.fall_back(now)] + self._new
         self._new = []
+        if self._slow:
+            self._coherence.topology.context.loop.call_later(_TICK_SECONDS, self._tick)
 
     def remember_login(self, login: bytes, reply: bytes) -> None:
         """So that a client can connect during an outage, the way that another did before it."""

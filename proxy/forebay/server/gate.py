@@ -16,6 +16,7 @@ from forebay.guards.audit import Audit, Tally, as_text, prefix_of
 from forebay.guards.policy import Policy
 from forebay.guards.rate import Rate
 from forebay.guards.scopes import ADMIN, EVERYTHING, READ, scopes_needed
+from forebay.insight.prefixes import PrefixAdvisor
 from forebay.resp.encoding import error
 from forebay.resp.requests import RequestReader, arguments
 from forebay.server.client import Client
@@ -37,6 +38,7 @@ class Gate:
         self.audit = Audit(settings.throttle)
         self.checks_logins = checks_logins
         self.misses = MissFloods(settings.miss_limit)
+        self.advisor = PrefixAdvisor()
         self._policy = Policy(settings.deny, settings.namespace)
         self._max_clients = max_clients
         self._throttles = settings.throttle
@@ -143,8 +145,10 @@ class Gate:
 
     def count_nil(self, client: Client, key: bytes, rule: Rule) -> None:
         rule.counters.nils += 1
+        prefix = rule.prefix or prefix_of(key)
+        if not rule.mode:
+            self.advisor.found_nothing(key, prefix)
         if self._watches_misses:
-            prefix = rule.prefix or prefix_of(key)
             pace = self.misses.count_nil(prefix)
             if pace is not None:
                 now = client.active_at
@@ -176,6 +180,7 @@ class Gate:
 
     def tick(self, clients: dict[int, Client], now: float) -> None:
         self.misses.tick(now)
+        self.advisor.tick(now)
         strangers: list[Client] = []
         for client in clients.values():
             grant = client.standing.grant

@@ -12,6 +12,7 @@ from forebay.server.client import Client
 
 BACKLOG = 4096
 HANDSHAKE_SECONDS = 10
+_QUIET_SECONDS = 0.5
 
 
 async def listen(
@@ -31,14 +32,27 @@ async def listen(
     return server, address._replace(port=server.sockets[0].getsockname()[1])
 
 
-async def drain(clients: dict[int, Client], seconds: float) -> None:
-    """Waits for the replies that are owed, other than those of blocking commands."""
+async def serve_until_quiet(
+    clients: dict[int, Client], seconds: float, hurry: asyncio.Event
+) -> None:
+    """The application may have been told to stop at the same moment, and still be finishing."""
+    began = active_at = monotonic()
+    while (now := monotonic()) < began + seconds and not hurry.is_set():
+        for client in clients.values():
+            is_owed = client.queue_length > 0 or client.lane.in_flight > 0 or client.unread() > 0
+            ends_soon = client.lane.allowance < seconds
+            active_at = max(active_at, now if is_owed and ends_soon else client.active_at)
+        if now - active_at > _QUIET_SECONDS:
+            return
+        await asyncio.sleep(0.05)
+
+
+async def close_clients(clients: dict[int, Client], seconds: float) -> None:
+    """Starts no more commands, and closes each client once it has its replies."""
+    for client in clients.values():
+        client.closing = True
+        client.wake()
     deadline = monotonic() + seconds
-    while monotonic() < deadline and any(map(_is_owed, clients.values())):
+    while clients and monotonic() < deadline:
         await asyncio.sleep(0.01)
-
-
-def _is_owed(client: Client) -> bool:
-    return client.unread() > 0 or (
-        not client.lane.allowance and bool(client.lane.in_flight or client.queue_length)
-    )
+    await asyncio.sleep(0.01)  # a closed transport still sends what it holds

@@ -4,6 +4,7 @@ A local answer needs a fence sent after `floor`: the read's arrival less the rul
 without one is held for the next, but only while its client has nothing in flight.
 """
 
+from time import monotonic
 from typing import Final, final
 
 from mypy_extensions import i64
@@ -15,6 +16,7 @@ from forebay.coherence.coherence import Coherence
 from forebay.coherence.fills import Fill
 from forebay.coherence.sampling import Sampler, report_violation
 from forebay.coherence.tracker import MAX_OPEN_FILLS, Tracker
+from forebay.insight.shadow import Shadow
 from forebay.rebuild.rebuilds import Rebuilds
 from forebay.server.client import Client
 from forebay.server.fallback import Fallback
@@ -35,6 +37,7 @@ class LocalCache:
         detector: HotKeyDetector,
         rebuilds: Rebuilds,
         gate: Gate,
+        shadow: Shadow,
     ) -> None:
         self.rules = rules
         self.coherence = coherence
@@ -42,8 +45,21 @@ class LocalCache:
         self.detector = detector
         self.rebuilds = rebuilds
         self.gate = gate
+        self.shadow = shadow
         self.sampler = Sampler(coherence)
-        self.fallback = Fallback(coherence, rules)
+        self.fallback = Fallback(coherence)
+
+    def follow_rules(self, max_memory: i64) -> None:
+        """After the rules have been replaced."""
+        rules, coherence = self.rules, self.coherence
+        self.store.resize(max_memory if rules.mode == "on" else 0, rules)
+        self.shadow.clear()
+        coherence.topology.context.heartbeat = min([rule.heartbeat() for rule in rules.all] + [1.0])
+        wants_fallback = any(rule.stale_if_error > 0 for rule in rules.all)
+        self.fallback.is_wanted = coherence.fences_blind_writes = wants_fallback
+
+    def observe(self, name: bytes, key: bytes, rule: Rule, reply: bytes) -> None:
+        self.shadow.read(name, rule, reply, self.detector.sketch.estimate(key), monotonic())
 
     def floor(self, rule: Rule, arrival: float) -> float:
         return max(arrival - rule.max_staleness, self.coherence.blind_write_at)

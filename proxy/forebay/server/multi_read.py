@@ -205,11 +205,14 @@ class MultiRead(Request, CacheableRead):
             return
         self._view.mget_allowed_until = now + self._local.coherence.max_age
         is_whole = len(self._wanted) == len(self._values)
-        if is_whole and self._client.lane.profile.nil not in reply:
+        is_observed = any(wanted.rule.observed for wanted in self._wanted)
+        if is_whole and not is_observed and self._client.lane.profile.nil not in reply:
             self.finish(reply)
             return
         for wanted, value in zip(self._wanted, elements(reply), strict=True):
             self._values[wanted.place] = value
+            if wanted.rule.observed:
+                self._local.observe(wanted.key, wanted.key, wanted.rule, value)
             if is_nil(value):
                 self._local.gate.count_nil(self._client, wanted.key, wanted.rule)
         self.finish(array(self._values))

@@ -131,7 +131,7 @@ class ReadPath:
         of_hash: bool,
     ) -> None:
         client.forward_held()
-        if rule.active:
+        if rule.active or rule.observed:
             read = Read(frame, key, rule, client, self.local)
             read.entry = None if client.blind_writes else entry
             read.of_hash = of_hash
@@ -196,6 +196,8 @@ class Read(Miss, CacheableRead):
             if self.reply is None:  # Redis is asked after all, about the lease
                 self.rule.counters.hits -= 1
                 self.rule.counters.misses += 1
+            else:
+                self.rule.counters.local_nils += 1
         else:
             self.reply = reply
 
@@ -231,6 +233,8 @@ class Read(Miss, CacheableRead):
             return
         if not self.of_hash and is_nil(reply):
             local.gate.count_nil(self.client, self.key, rule)
+        if rule.observed and not failed and not (self.of_hash and is_nil(reply)):
+            local.observe(self.frame if self.of_hash else self.key, self.key, rule, reply)
         if failed or self.of_hash or not rule.active:
             self.finish(reply)
             return

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import final
 
 from forebay.commands.spec import Spec
+from forebay.insight.big_keys import BigKeys
 from forebay.server.client import Client
 from forebay.server.forwarding import Forwarder
 from forebay.server.reads import ReadPath
@@ -21,7 +22,9 @@ class Services:
         forwarder: Forwarder,
         run_built_in: BuiltIn,
         clients: dict[int, Client],
+        big_keys: BigKeys,
     ) -> None:
+        self.big_keys = big_keys
         self.reads = reads
         self.gate = reads.local.gate
         self.forwarder = forwarder

@@ -113,6 +113,10 @@ class Session(Client):
         self._reader = RequestReader()
         self._stalled = False
 
+    def let_commands_finish(self) -> None:
+        if self.lane.in_flight:
+            self._alone = True
+
     def run(self) -> None:
         if self._finished:
             return
@@ -149,6 +153,7 @@ class Session(Client):
                     self._screened = False
                     if not reader.advance():
                         return self._ran_dry()
+                    self.topology.context.commands += 1
                     self.muted = self.replies_off or self.skip_next_reply
                     self.skip_next_reply = False
                 self._stalled = self.is_full(self._transaction is not None) or not self._start(now)

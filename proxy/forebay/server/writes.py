@@ -6,18 +6,17 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from forebay.cache.jitter import add_jitter, ttl_place
-from forebay.cache.rules import Rule, Rules
-from forebay.coherence.coherence import Coherence
+from forebay.cache.rules import Rule
 from forebay.commands.slots import NO_SLOT, slot_of
 from forebay.commands.spec import WRITES_ANY, WRITES_SILENTLY, Spec
+from forebay.insight.shadow import JITTER
 from forebay.rebuild.companions import Companions, Upkeep
-from forebay.rebuild.rebuilds import Rebuilds
 from forebay.rebuild.second_delete import SecondDeletes
 from forebay.resp.encoding import pack
 from forebay.resp.replies import is_error, is_nil
 from forebay.resp.requests import arguments, parse_integer
 from forebay.server.client import Client
-from forebay.sketches.hotkeys import HotKeyDetector
+from forebay.server.local import LocalCache
 from forebay.upstream.lane import MAY_HAVE_RUN, Lane
 from forebay.upstream.redirects import is_outage
 from forebay.upstream.request import NOBODY
@@ -28,19 +27,15 @@ MAX_REWRITTEN_BYTES: Final = 16 * 1024 * 1024
 @final
 class WritePath:
     def __init__(
-        self,
-        rules: Rules,
-        coherence: Coherence,
-        detector: HotKeyDetector,
-        companions: Companions,
-        rebuilds: Rebuilds,
-        second_deletes: SecondDeletes,
+        self, local: LocalCache, companions: Companions, second_deletes: SecondDeletes
     ) -> None:
-        self.rules = rules
-        self.coherence = coherence
-        self.detector = detector
+        self.rules = local.rules
+        self.coherence = local.coherence
+        self.detector = local.detector
+        self.rebuilds = local.rebuilds
+        self.shadow = local.shadow
+        self.advisor = local.gate.advisor
         self.companions = companions
-        self.rebuilds = rebuilds
         self.second_deletes = second_deletes
 
 
@@ -68,6 +63,7 @@ class Write(Upkeep):
         self._view = client.view
         self._plain_keys: list[bytes] = []
         self._ruled: dict[bytes, _RuledKey] | None = None
+        self._rules_version = path.rules.version
         self._blind = False
         self._silent = False
         self._result: bytes | None = None
@@ -81,7 +77,7 @@ class Write(Upkeep):
             rule = rules.match(first)
             if not rule.active:
                 rule.counters.others += 1
-                self._plain_keys.append(first)
+                self._include_plain(spec, frame, first, rule)
                 return frame
             if len(frame) > MAX_REWRITTEN_BYTES:  # that would take several copies of it
                 self._include_ruled(b"", [], first, rule)
@@ -94,8 +90,20 @@ class Write(Upkeep):
             if rule.active:
                 rewritten = self._include_ruled(spec.name, words, key, rule)
             else:
-                self._plain_keys.append(key)
+                self._include_plain(spec, frame, key, rule)
         return pack(words) if rewritten else frame
+
+    def _include_plain(self, spec: Spec, frame: bytes, key: bytes, rule: Rule) -> None:
+        self._plain_keys.append(key)
+        if spec.sets_string and not rule.mode:
+            self._path.advisor.was_set(key)
+        if rule.observed:
+            self._path.shadow.written(key, rule, spec.sets_string)
+            if spec.sets_string and rule.mode and len(frame) <= MAX_REWRITTEN_BYTES:
+                words = arguments(frame)
+                place = ttl_place(spec.name, words, rule)
+                if place and add_jitter(words, place, rule, random.random):
+                    rule.counters.count_saving(JITTER, 1)
 
     def _include_ruled(self, name: bytes, words: list[bytes], key: bytes, rule: Rule) -> bool:
         ruled = self._note(key, rule, self.database)
@@ -182,6 +190,8 @@ class Write(Upkeep):
             self._client.blind_writes -= 1
             if not is_outage(reply) and not reply.startswith(b"-EXECABORT"):
                 coherence.blind_write_answered(self.slot)
+        if self._rules_version != self._path.rules.version:
+            coherence.blind_write_answered(self.slot)  # its keys may be under another rule by now
         if self._silent:
             coherence.void_everything()
         if self._ruled is not None:

@@ -17,6 +17,10 @@ class Context:
     def __init__(self, loop: AbstractEventLoop, timeout: float) -> None:
         self.loop = loop
         self.timeout = timeout
+        self.heartbeat = 1.0  # seconds between fences, for the tightest bound among the rules
+        self.commands: i64 = 0  # from clients
+        self.upstream_commands: i64 = 0
+        self.on_long: Callable[[bytes, int], None] | None = None  # a command, and the size
         self.sends = Batch(loop)
         self.replies = Batch(loop)
         self.errors: dict[str, int] = {}

@@ -31,12 +31,10 @@ class Discovery:
         topology: Topology,
         seeds: Callable[[], Awaitable[list[Endpoint]]],
         refresh_seconds: float,
-        close_watch_seconds: float,
     ) -> None:
         self._topology = topology
         self._seeds = seeds
         self._refresh_seconds = refresh_seconds
-        self._close_watch_seconds = close_watch_seconds
         self._monitored: set[Node] = set()
 
     async def run(self) -> None:
@@ -65,7 +63,7 @@ class Discovery:
         for node in topology.nodes.values():
             if node not in self._monitored:
                 self._monitored.add(node)
-                spawn(Monitor(topology, node, self._close_watch_seconds).run())
+                spawn(Monitor(topology, node).run())
         for node in list(self._monitored):
             if node.retired:
                 self._monitored.remove(node)

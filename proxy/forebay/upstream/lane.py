@@ -34,6 +34,7 @@ _ASKING: Final = command(b"ASKING")
 MAX_IN_FLIGHT: Final = 1024
 _FIRST_WINDOW: Final = 32
 _WINDOW_BYTES: Final = 4 * 1024 * 1024
+_LONG_BYTES: Final = 16 * 1024
 _RETRY_SECONDS: Final = 0.01
 _WOKEN: Final = b"-UNBLOCKED client unblocked via CLIENT UNBLOCK"
 
@@ -204,6 +205,10 @@ class Lane(Sender):
             return
         if self._detouring and not request.detoured and self._ran_out_of_turn(request, reply):
             return
+        if len(reply) > _LONG_BYTES or len(request.frame) > _LONG_BYTES:
+            on_long = self.topology.context.on_long
+            if on_long is not None and not is_error(reply):
+                on_long(request.frame, max(len(reply), len(request.frame)))
         self._arrive(request)
         request.settle(reply)
         self._depart(request)

@@ -125,6 +125,7 @@ class Link(Job):
         frames: list[bytes] = []
         for request in self._unsent:
             request.sent_at = now
+            self._context.upstream_commands += request.more_replies + 1
             frames.append(request.frame)
         self.pending.extend(self._unsent)
         self._unsent.clear()

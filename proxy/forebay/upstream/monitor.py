@@ -31,10 +31,9 @@ _LEAVING = re.compile(rb"\[(\d+)->-")
 
 
 class Monitor:
-    def __init__(self, topology: Topology, node: Node, close_watch_seconds: float) -> None:
+    def __init__(self, topology: Topology, node: Node) -> None:
         self._topology = topology
         self._node = node
-        self._close_watch_seconds = close_watch_seconds
         self._link: Link | None = None
         self._state: tuple[bytes, ...] | None = None
         self._poked = asyncio.Event()
@@ -53,7 +52,7 @@ class Monitor:
                 self._trip(failure)
             node.probing_since = inf
             closely = monotonic() < node.closely_watched_until
-            pause = self._close_watch_seconds if closely else PROBE_SECONDS
+            pause = node.context.heartbeat if closely else PROBE_SECONDS
             await asyncio.sleep(min(pause, RETRY_SECONDS))
             if not node.down:
                 await wait_for_event(self._poked, pause - RETRY_SECONDS)

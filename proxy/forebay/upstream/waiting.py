@@ -25,15 +25,18 @@ def spawn(work: Coroutine[object, object, None]) -> asyncio.Task[None]:
     return task
 
 
-def every(seconds: float, tick: Callable[[float], None]) -> None:
+def every(seconds: float | Callable[[], float], tick: Callable[[float], None]) -> None:
     """Calls `tick` with the time, for as long as the loop runs."""
     loop = asyncio.get_running_loop()
 
+    def schedule() -> None:
+        loop.call_later(seconds() if callable(seconds) else seconds, run)
+
     def run() -> None:
-        loop.call_later(seconds, run)
+        schedule()
         tick(monotonic())
 
-    loop.call_later(seconds, run)
+    schedule()
 
 
 def _finished(task: asyncio.Task[None]) -> None:

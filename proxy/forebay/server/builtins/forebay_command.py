@@ -1,13 +1,12 @@
 """FOREBAY, for whoever has redis-cli at hand."""
 
 from forebay import __version__
-from forebay.cache.rules import Rules
-from forebay.cache.store import Store
 from forebay.commands.slots import NO_SLOT
 from forebay.resp.encoding import array, bulk, command, error, integer, mapping
 from forebay.resp.replies import is_error
+from forebay.server.builtins.explain import explain
 from forebay.server.client import Client
-from forebay.sketches.hotkeys import HotKeyDetector
+from forebay.server.local import LocalCache
 
 _HELP = (
     b"FOREBAY <subcommand>. Subcommands are:",
@@ -15,16 +14,19 @@ _HELP = (
     b"    Where reads were answered, and the size of the local cache.",
     b"HOTKEYS",
     b"    The hottest keys, each with its reads per second.",
+    b"EXPLAIN <key>",
+    b"    Which rule covers the key, and what a GET of it would do now.",
     b"HELP",
     b"    Print this help.",
 )
 
 
 class ForebayCommand:
-    def __init__(self, rules: Rules, store: Store, detector: HotKeyDetector) -> None:
-        self._rules = rules
-        self._store = store
-        self._detector = detector
+    def __init__(self, local: LocalCache) -> None:
+        self._local = local
+        self._rules = local.rules
+        self._store = local.store
+        self._detector = local.detector
 
     async def __call__(self, client: Client, words: list[bytes]) -> bytes:
         match [word.upper() for word in words[1:]]:
@@ -32,14 +34,20 @@ class ForebayCommand:
                 return array([b"+%b\r\n" % line for line in _HELP])
             case [b"STATS"]:
                 return self._stats(client)
+            case [b"EXPLAIN", _]:
+                return await explain(self._local, client, words[2])
             case [b"HOTKEYS"]:
                 return await self._hot_keys(client)
-        return error(b"ERR unknown subcommand '%b'. Try FOREBAY HELP." % words[1][:128])
+        return error(
+            b"ERR unknown subcommand or wrong number of arguments for '%b'. Try FOREBAY HELP."
+            % words[1][:128]
+        )
 
     def _stats(self, client: Client) -> bytes:
         counters = [rule.counters for rule in (self._rules.none, *self._rules.all)]
         stats = {
             b"version": bulk(__version__.encode()),
+            b"mode": bulk(self._rules.mode.encode()),
             b"cache_hits": integer(sum(each.hits for each in counters)),
             b"cache_misses": integer(sum(each.misses for each in counters)),
             b"bloom_rejections": integer(sum(each.bloom_rejections for each in counters)),

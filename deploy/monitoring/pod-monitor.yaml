@@ -1,0 +1,12 @@
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: forebay
+spec:
+  selector:
+    matchLabels: { forebay: sidecar }
+  podMetricsEndpoints:
+    - port: forebay-admin
+      interval: 15s
+      relabelings:
+        - { action: replace, targetLabel: job, replacement: forebay } # the alerts look for this
