@@ -7,7 +7,7 @@ COPY proxy /src/proxy
 RUN python -m pip wheel --no-deps --wheel-dir /src/dist /src
 RUN python -m venv --without-pip /opt/forebay \
     && python -m pip --python /opt/forebay/bin/python install --constraint /src/constraints.txt \
-        "$(echo /src/dist/*.whl)[jwt]"
+        "$(echo /src/dist/*.whl)[jwt,mysql,postgres]"
 # A wheel without the compiled request path would work, only slower.
 RUN /opt/forebay/bin/python -c "from forebay.native import is_compiled; assert is_compiled()"
 

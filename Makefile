@@ -46,7 +46,8 @@ $(BIN)/pip:
 
 .venv/dev: pyproject.toml constraints.txt | .venv/built
 	$(PIP) build celery django import-linter mypy "pyjwt[crypto]" pytest pytest-timeout pytest-xdist \
-		pyyaml redis rq ruff trustme
+		pyyaml redis rq ruff trustme aiomysql mysql-replication "psycopg[binary]" "sqlalchemy[asyncio]" \
+		types-PyMySQL
 	touch $@
 
 tests/clients/node_modules: tests/clients/package.json

@@ -15,12 +15,12 @@ REQUEST_PATH = {
     "resp": "buffer encoding replies requests",
     "commands": "keys slots spec table",
     "sketches": "bloom frequency hotkeys recent",
-    "cache": "admission jitter rules store",
+    "cache": "admission jitter nulls rules store",
     "guards": "anomalies audit policy rate scopes standing",
     "insight": "big_keys prefixes shadow",
     "upstream": "batch context endpoint lane link node redirects request split topology",
     "coherence": "coherence fences fills keyspace sampling tracker view",
-    "rebuild": "companions leases miss rebuilds restraint second_delete",
+    "rebuild": "companions leases miss rebuilds restraint second_delete shield",
     "server": "client fallback forwarding gate local memory multi_read outbox own_links reads "
     "services session subscriptions writes",
 }

@@ -4,7 +4,7 @@ metadata:
   name: forebay
 spec:
   selector:
-    matchLabels: { forebay: sidecar }
+    matchExpressions: [{ key: forebay, operator: In, values: [sidecar, follow] }]
   podMetricsEndpoints:
     - port: forebay-admin
       interval: 15s

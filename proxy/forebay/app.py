@@ -21,6 +21,7 @@ from forebay.coherence.keyspace import KeyspaceFilters
 from forebay.coherence.sampling import SAMPLE_SECONDS
 from forebay.config.addresses import Address, Upstream
 from forebay.config.settings import Settings
+from forebay.config.source import SettingsSource
 from forebay.identity.logins import Logins
 from forebay.identity.tls import listener_context
 from forebay.insight.big_keys import BigKeys
@@ -58,15 +59,14 @@ class StartError(Exception):
 
 
 async def serve(
-    settings: Settings,
+    source: SettingsSource,
     upstream: Upstream,
-    file: Path | None,
-    load: Callable[[], Settings],
     announce: Callable[[Address, Address], None],
 ) -> None:
+    settings = source.first
     tls = listener_context(settings.tls) if settings.tls.cert_file else None
     services = _wire(settings, upstream)
-    rulebook = Rulebook(services, settings, file, load)
+    rulebook = Rulebook(services, source)
     every(POLL_SECONDS, rulebook.tick)
     stopping, hurry = _handle_signals(rulebook)
     topology = services.reads.local.coherence.topology
@@ -91,6 +91,7 @@ async def serve(
         if address.path:
             Path(address.path).unlink(missing_ok=True)
     finally:
+        await rulebook.close()
         await admin.stop()
 
 

@@ -1,4 +1,4 @@
-"""Tries each feature's commands on every primary, in forms that change nothing."""
+"""Tries each feature's commands on every primary, in forms that touch nobody's data."""
 
 import re
 import secrets
@@ -14,7 +14,20 @@ from forebay.upstream.redirects import is_outage
 from forebay.upstream.topology import Topology
 
 # Upstream checks permission first, so these mean that it was given.
-_PERMITTED = (b"-MOVED", b"-ASK", b"-ERR invalid expire", b"-ERR wrong number")
+_PERMITTED = (
+    b"-MOVED",
+    b"-ASK",
+    b"-ERR invalid expire",
+    b"-ERR wrong number",
+    b"-ERR no such key",
+    b"-WRONGTYPE",
+)
+# Those that cannot be tried harmlessly write a key that nobody reads, and the last removes it.
+_ORIGIN = (
+    "set KEY v ex 0, hgetall KEY, lindex KEY 0, ltrim KEY 0 0, getrange KEY 0 0, strlen KEY, "
+    "exists KEY, persist KEY, rename KEY KEY, hsetnx KEY f v, lpush KEY v, append KEY v, unlink KEY"
+)
+_ORIGIN_KEYS = ("~forebay:origin:*", "~forebay:known:*")
 
 
 @dataclass
@@ -22,7 +35,7 @@ class _Feature:
     name: str
     commands: str  # with commas between; KEY stands for `key`
     key: bytes = b""
-    key_pattern: str = ""  # the ACL rule that covers it; empty where any key would do
+    key_patterns: tuple[str, ...] = ()  # the ACL rules that cover it; none where any key would do
     is_needed: bool = True
 
 
@@ -52,7 +65,7 @@ def _features(topology: Topology, node: Node, rules: list[RuleSettings]) -> Iter
     unused = secrets.token_hex(8).encode()
     yield _Feature("routing", "command" + ", cluster nodes" * topology.clustered)
     yield _Feature("local cache", "client tracking on, ping, pttl KEY", tag + unused)
-    if topology.table.knows(b"hpttl"):
+    if topology.table.is_described and topology.table.knows(b"hpttl"):
         yield _Feature("local cache for hashes", "hpttl KEY fields 1 f", tag + unused)
     yield _Feature("noticing a SWAPDB or a demotion", "info replication")
     for rule in rules:
@@ -61,30 +74,33 @@ def _features(topology: Topology, node: Node, rules: list[RuleSettings]) -> Iter
         key, prefix = rule.prefix.encode() + tag + unused, repr(rule.prefix)
         pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", rule.prefix) + "*"
         reads = "get KEY, psetex KEY 0 v, pexpire KEY 1"
-        yield _Feature(f"{prefix} reads and jitter", reads, key, f"~{pattern}")
+        yield _Feature(f"{prefix} reads and jitter", reads, key, (f"~{pattern}",))
         yield _Feature(
             f"{prefix} leases and grace copies",
             "eval return 1 KEY, unlink KEY, time, pexpiretime KEY, pexpireat KEY 1, hget KEY f, "
             "hmget KEY f, hset KEY f v unpaired, hdel KEY f",
             companion_of(key, slot),
-            "~forebay:rebuild:" + "{*}" * topology.clustered + pattern,
+            ("~forebay:rebuild:" + "{*}" * topology.clustered + pattern,),
         )
         bloom = "client tracking on bcast, info replication, scan 0 count 1"
         yield _Feature(f"{prefix} keyspace filter", bloom, is_needed=bool(rule.bloom))
+        if rule.loader or rule.known or rule.origin.concurrency or rule.origin.rate:
+            state = b"forebay:origin:" + tag + unused
+            yield _Feature(f"{prefix} loader, limits and known IDs", _ORIGIN, state, _ORIGIN_KEYS)
     waiting = "set KEY v ex 0, unlink KEY"
-    yield _Feature("WAIT", waiting, b"forebay:wait" + tag + unused, "~forebay:wait*", False)
+    yield _Feature("WAIT", waiting, b"forebay:wait" + tag + unused, ("~forebay:wait*",), False)
 
 
 async def _try(topology: Topology, node: Node, feature: _Feature, verdict: Verdict) -> None:
     link = node.open_link(topology.profile.with_protocol(3), None)
-    missing, key_was_allowed = [], False
+    missing: list[str] = []
+    key_was_allowed = False
     for line in feature.commands.split(", "):
         words = line.split()
         name = "|".join(words[: 2 if words[0] in ("client", "cluster") else 1])
         reply = await link.call(command(*(feature.key if w == "KEY" else w for w in words)))
         if reply.startswith(b"-NOPERM"):
-            if b"to access" not in reply:
-                missing.append(f"+{name}")
+            missing += feature.key_patterns if b"to access" in reply else [f"+{name}"]
         elif not reply.startswith(b"-") or reply.startswith(_PERMITTED):
             key_was_allowed = key_was_allowed or "KEY" in words
         else:
@@ -92,7 +108,7 @@ async def _try(topology: Topology, node: Node, feature: _Feature, verdict: Verdi
             verdict.refusals.append(cause if is_outage(reply) else f"{name.upper()}: {cause}")
             key_was_allowed = True  # as far as is known
     link.close("it has served its purpose")
-    if feature.key_pattern and not key_was_allowed:
-        missing.append(feature.key_pattern)
+    if not key_was_allowed:
+        missing += feature.key_patterns
     verdict.missing = list(dict.fromkeys(verdict.missing + missing))
     verdict.refusals = list(dict.fromkeys(verdict.refusals))

@@ -1,74 +1,82 @@
 """Turns settings into rules, at the start and on every reload."""
 
 import logging
-from collections.abc import Callable
-from pathlib import Path
 
 from forebay.cache.rules import Rule
 from forebay.config.loading import ConfigError
 from forebay.config.settings import Mode, RuleSettings, Settings
-from forebay.identity.files import stamp_of
+from forebay.config.source import SettingsSource
+from forebay.identity.files import FileError
+from forebay.origin.parts import Parts
+from forebay.origin.shields import RuleShield
 from forebay.server.services import Services
+from forebay.upstream.waiting import spawn
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
-_RELOADED = {"mode", "rule", "cache_prefix"}
+_RELOADED = {"mode", "rule", "cache_prefix", "follow"}
 
 
 class Rulebook:
-    def __init__(
-        self,
-        services: Services,
-        settings: Settings,
-        file: Path | None,
-        load: Callable[[], Settings],
-    ) -> None:
+    def __init__(self, services: Services, source: SettingsSource) -> None:
         self._services = services
-        self._started_with = settings
-        self._file = file
-        self._load = load
-        self._stamp = self._loaded_stamp = stamp_of(file) if file else None
+        self._local = services.reads.local
+        self._source = source
         self._made: dict[str, tuple[Mode, RuleSettings, Rule]] = {}
-        self._apply(settings)
+        self._apply(source.first)
 
     def tick(self, now: float) -> None:
-        """A file is read once it has stopped changing, since half of one can be valid too."""
-        before, self._stamp = self._stamp, stamp_of(self._file) if self._file else None
-        if before == self._stamp != self._loaded_stamp:
+        if self._source.has_changed():
             self.reload()
 
     def reload(self) -> None:
-        self._loaded_stamp = stamp_of(self._file) if self._file else None
-        rules = self._services.reads.local.rules
+        rules = self._local.rules
         try:
-            settings = self._load()
-        except ConfigError as error:
+            settings = self._source.reload()
+            self._apply(settings)
+        except (ConfigError, FileError) as error:
             rules.reload_error = str(error)
             log.error("the settings stay as they were: %s", error)
             return
         rules.reload_error = ""
-        self._apply(settings)
         log.info("reloaded: mode %s, %d rules", settings.mode, len(rules.all))
         for key, value in settings:
-            if key not in _RELOADED and value != getattr(self._started_with, key):
+            if key not in _RELOADED and value != getattr(self._source.first, key):
                 log.warning("`%s` has changed, which takes effect at the next start", key)
 
     def _apply(self, settings: Settings) -> None:
-        made = {}
+        local, made, new_shields = self._local, {}, {}
+        parts = Parts(local.coherence, local.rebuilds, local.detector)
         for wanted in settings.all_rules():
             mode, known = _weaker(settings.mode, wanted.mode), self._made.get(wanted.prefix)
             if known is None or known[:2] != (mode, wanted):
                 rule = _make_rule(wanted, mode)
                 rule.counters = known[2].counters if known else rule.counters
                 known = (mode, wanted, rule)
+                if rule.has_shield():
+                    new_shields[rule] = RuleShield(parts, rule, wanted)
             made[wanted.prefix] = known
-        self._made = made
-        local = self._services.reads.local
+        self._made = made  # from here on, nothing can fail
         local.rules.replace([rule for _, _, rule in made.values()], settings.mode)
-        local.follow_rules(self._started_with.cache.max_memory)
+        local.follow_rules(self._source.first.cache.max_memory)
+        self._replace_shields(new_shields)
         for client in self._services.clients.values():
             client.let_commands_finish()  # its writes in flight were sorted by the old rules
+
+    def _replace_shields(self, new_shields: dict[Rule, RuleShield]) -> None:
+        shields = self._local.rebuilds.shields
+        for rule in shields.keys() - set(self._local.rules.all):
+            if isinstance(old := shields.pop(rule), RuleShield):
+                spawn(old.stop())
+        for rule, shield in new_shields.items():
+            shields[rule] = shield
+            shield.start()
+
+    async def close(self) -> None:
+        for shield in self._local.rebuilds.shields.values():
+            if isinstance(shield, RuleShield):
+                await shield.stop(linger=0)
 
 
 def _weaker(one: Mode, other: Mode) -> Mode:
@@ -84,6 +92,8 @@ def _make_rule(settings: RuleSettings, mode: Mode) -> Rule:
     if mode != "off":
         rule.jitter_share, rule.jitter_fixed = settings.jitter
         rule.fills_with_nx = settings.fills_with_nx
+    # Additions go on in every mode, or the filter would be wrong once the rule is on again.
+    rule.announces = settings.known is not None
     if mode == "on":
         rule.active = True
         rule.max_staleness = settings.max_staleness
@@ -97,4 +107,10 @@ def _make_rule(settings: RuleSettings, mode: Mode) -> Rule:
         rule.bloom = settings.bloom is True and settings.max_staleness > 0
         rule.bloom_is_automatic = settings.bloom == "auto" and settings.max_staleness > 0
         rule.bloom_error_rate = settings.bloom_error_rate
+        rule.null_value, rule.null_ttl = settings.null_value, settings.null_ttl
+        rule.fallback_value = settings.fallback_value
+        rule.loads = settings.loader is not None
+        rule.paces = not rule.loads and bool(settings.concurrency() or settings.origin.rate)
+        rule.knows_ids = rule.announces
+        rule.spreads = settings.read_replicas or settings.spread_copies
     return rule

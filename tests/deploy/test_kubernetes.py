@@ -74,7 +74,8 @@ def test_the_example_and_the_monitors_apply(kubectl):
         (sidecar,) = pod["spec"]["initContainers"]
         assert (sidecar["restartPolicy"], sidecar["image"]) == ("Always", "forebay:0.1.0")
         assert [each["name"] for each in pod["spec"]["containers"]] == [name]
-        assert monitor["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+        (selector,) = monitor["selector"]["matchExpressions"]
+        assert pod["metadata"]["labels"][selector["key"]] in selector["values"]
         assert monitor["podMetricsEndpoints"][0]["port"] == sidecar["ports"][0]["name"]
     kubectl("get", "configmap/forebay", "secret/forebay")
 
@@ -85,6 +86,8 @@ def test_the_example_and_the_monitors_apply(kubectl):
     spec = pod["spec"] | {"containers": [application]}
     alone = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec}
     kubectl("apply", "-f", "-", text=json.dumps(alone))
+
+    kubectl("apply", "--validate=strict", "--warnings-as-errors", "-k", "deploy/follow")
 
     for kind in ("PodMonitor", "PrometheusRule"):
         kubectl("apply", "-f", "-", text=DEFINITION.format(kind=kind, plural=kind.lower() + "s"))

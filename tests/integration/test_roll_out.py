@@ -176,3 +176,43 @@ def test_the_django_recipe_protects_pages_and_exempts_sessions(upstream, start):
     pages, sessions = (rule["prefix"] for rule in tomllib.loads(recipe)["rule"])
     assert sidecar.metric("sets_jittered_total", rule=pages) == sidecar.metric("sets_total") == 3
     assert sidecar.metric("rule_unmatched", rule=sessions) == 0
+
+
+def test_a_client_that_keeps_sending_past_the_drain_still_gets_its_replies(standalone, start):
+    sidecar = start(standalone, 'drain = "200ms"')
+    wire = sidecar.wire()
+    wire.call(["SET", "long", "x" * 20_000])
+    sidecar.process.terminate()
+    answered = 0
+    with suppress(EOFError, ConnectionError):
+        wire.send(*["INCR n", "GET long"] * 30)
+        while True:
+            wire.send("INCR n", "GET long")
+            time.sleep(0.002)
+            answered, _ = int(wire.read()[1:]), wire.read()
+    assert sidecar.process.wait(30) == 0
+    assert int(standalone.server.client.get("n")) == answered
+
+
+def test_a_rule_can_be_edited_during_an_outage_and_an_empty_file_changes_nothing(start, keep):
+    upstream, rule = keep(Standalone()), '[[rule]]\nprefix = "k"\nstale_if_error = "5m"'
+    sidecar = start(upstream, rule)
+    client = sidecar.client()
+    client.set("k", 1)
+    sidecar.warm(client, "GET", "k")
+    upstream.server.kill()
+    sidecar.reconfigure(rule.replace("5m", "1h"))
+    sidecar.reconfigure("")
+    assert client.get("k") == b"1"
+    eventually(lambda: len(sidecar.status()["troubles"]) >= 2)
+
+
+def test_a_transaction_across_a_reload_removes_the_grace_copy(standalone, start):
+    rule = '[[rule]]\nprefix = "p:"\ngrace_for = "all"\n'
+    sidecar = start(standalone, rule + 'mode = "observe"')
+    wire = sidecar.wire()
+    wire.pipeline("MULTI", "DEL p:k")
+    sidecar.reconfigure(rule)
+    sidecar.client().set("p:k", "old", ex=60)
+    wire.call("EXEC")
+    assert standalone.server.client.dbsize() == 0

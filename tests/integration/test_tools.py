@@ -1,5 +1,6 @@
 """forebay check, forebay top and FOREBAY EXPLAIN."""
 
+import re
 import shlex
 import subprocess
 
@@ -104,3 +105,19 @@ def test_explain_says_what_a_read_would_do(upstream, start):
     eventually(lambda: explain("f:k") == ("f:", "filter"))
     upstream.on_each("ACL", "SETUSER", "outsider", "on", ">pw", "~other:*", "+@all")
     assert wire.pipeline("AUTH outsider pw", "FOREBAY EXPLAIN p:k")[1].startswith(b"-NOPERM")
+
+
+def test_check_notices_a_user_who_may_only_read_the_companions(keep):
+    upstream = keep(Standalone())
+    upstream.server.run("ACL", "SETUSER", "app", "on", ">pw", "~p:*", "%R~forebay:*", "+@all")
+    url = upstream.url.replace("//", "//app:pw@")
+    status, report = forebay("check", "--upstream", url, "--cache-prefix", "p:")
+    assert (status, "copies: needs ~forebay:rebuild:p:*" in report) == (1, True)
+
+
+@pytest.mark.slow
+def test_the_drill_runs_a_scenario_both_ways():
+    status, report = forebay("drill", "stampede")
+    direct, proxied = re.findall(r"(?:direct|Forebay) +16,000 +0 +([\d,]+)", report)
+    assert status == 0
+    assert int(direct.replace(",", "")) > 10 * int(proxied.replace(",", ""))

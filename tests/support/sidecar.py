@@ -26,6 +26,9 @@ def clean_environment(**variables):
 
 
 class Sidecar(Closing):
+    subcommand = ("serve", "--listen", "127.0.0.1:0")
+    ready_line = "FOREBAY STATS"
+
     def __init__(self, url, config="", *flags, variables=None, program=FOREBAY):
         self._folder = tempfile.TemporaryDirectory(prefix="forebay-test-")
         folder = Path(self._folder.name)
@@ -33,8 +36,14 @@ class Sidecar(Closing):
         self.config.write_text(config)
         self._log = folder / "log"
         self._opened = []
-        arguments = [*program, "serve", "--config", "forebay.toml"]
-        arguments += ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]
+        arguments = [
+            *program,
+            *self.subcommand,
+            "--config",
+            "forebay.toml",
+            "--admin",
+            "127.0.0.1:0",
+        ]
         arguments += ["--upstream", url] if url else []
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
@@ -51,7 +60,7 @@ class Sidecar(Closing):
 
     def _has_started(self):
         assert self.process.poll() is None, self.log()
-        return "FOREBAY STATS" in self.log()
+        return self.ready_line in self.log()
 
     def log(self):
         return self._log.read_text()

@@ -15,7 +15,7 @@ def test_every_setting_is_documented_with_its_default():
     for section, model in {"Top level": Settings, **SECTIONS}.items():
         table = re.search(rf"^## [`\[]*{section}[\]`]*$(.*?)^## ", page, re.M | re.S)[1]
         for name, field in model.model_fields.items():
-            if name not in SECTIONS:
+            if name not in SECTIONS and f"{section}.{name}" not in SECTIONS:
                 shown = field.default != "" and isinstance(field.default, str | int)
                 default = f" `{json.dumps(field.default)}`" if shown else ""
                 assert f"| `{name}` |{default}" in table

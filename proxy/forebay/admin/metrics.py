@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
+from time import monotonic
 
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -15,6 +16,8 @@ from forebay import __version__
 from forebay.cache.rules import Counters
 from forebay.insight.shadow import SAVINGS
 from forebay.native import is_compiled
+from forebay.origin.loader import EVENTS
+from forebay.origin.shields import RuleShield
 from forebay.rebuild.miss import OUTCOMES
 from forebay.server.memory import Buffers
 from forebay.server.services import Services
@@ -29,6 +32,7 @@ _PER_RULE: dict[str, tuple[str, Callable[[Counters], int]]] = {
         "Reads answered nil by the keyspace filter",
         lambda counters: counters.bloom_rejections,
     ),
+    "unknown_ids": ("Reads answered by the known-ID filter", lambda counters: counters.unknown_ids),
     "stale_hits": (
         "Reads answered from an old copy during an outage",
         lambda counters: counters.stale_hits,
@@ -87,6 +91,7 @@ class Metrics(Collector):
             "upstream_commands", "Commands sent upstream", int(context.upstream_commands)
         )
         yield from self._modes()
+        yield from self._origins()
         yield from self._rules()
         yield from self._cache()
         yield from self._upstream()
@@ -107,6 +112,40 @@ class Metrics(Collector):
         ]
         meaning = "What a rule would have saved while it was only observed"
         yield _family(CounterMetricFamily, "observed_savings", meaning, ["rule", "kind"], savings)
+
+    def _origins(self) -> Iterator[Metric]:
+        everything = self._services.reads.local.rebuilds.shields.items()
+        shields = [(rule, each) for rule, each in everything if isinstance(each, RuleShield)]
+        events = [
+            ([rule.label, event], rule.counters.origin.get(event, 0))
+            for rule, _ in shields
+            for event in (*EVENTS, "paced", "replica_read", "copy_read")
+        ]
+        meaning = "Loads, paced nils and spread reads"
+        yield _family(CounterMetricFamily, "origin_events", meaning, ["rule", "event"], events)
+        now = monotonic()
+        for name, meaning, samples in (
+            (
+                "origin_running",
+                "Queries under way",
+                [([r.label], s.permits.running) for r, s in shields],
+            ),
+            (
+                "origin_breaker_open",
+                "1 while loads are refused",
+                [([r.label], s.loader.breaker.is_open()) for r, s in shields if s.loader],
+            ),
+            (
+                "known_ready",
+                "1 while the known-ID filter is complete and current",
+                [
+                    ([r.label], s.known.is_ready(now - r.max_staleness))
+                    for r, s in shields
+                    if s.known
+                ],
+            ),
+        ):
+            yield _family(GaugeMetricFamily, name, meaning, ["rule"], samples)
 
     def _rules(self) -> Iterator[Metric]:
         reads = self._services.reads.local

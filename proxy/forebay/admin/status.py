@@ -27,6 +27,7 @@ class _Moment:
     answered: Counter[str]
     commands: int
     upstream_commands: int
+    errors: int
 
 
 class Status:
@@ -42,7 +43,15 @@ class Status:
         context, answered = self._topology.context, Counter[str]()
         for rule in self._rules():
             answered.update(_answered(rule.counters))
-        self._moments.append(_Moment(now, answered, context.commands, context.upstream_commands))
+        self._moments.append(
+            _Moment(
+                now,
+                answered,
+                context.commands,
+                context.upstream_commands,
+                context.errors.get("upstream", 0),
+            )
+        )
         nodes = self._topology.nodes.values()
         self._latencies.append({node: list(node.latency.buckets) for node in nodes})
 
@@ -54,15 +63,20 @@ class Status:
         old, new = moments[-_AVERAGED_SECONDS - 1 :][0], moments[-1]
         seconds = new.at - old.at or 1
         commands, sent = new.commands - old.commands, new.upstream_commands - old.upstream_commands
+        errors = new.errors - old.errors
+        troubles = [rules.reload_error, self._topology.trouble]
+        troubles += [node.down for node in self._topology.primaries]
+        if errors:
+            troubles.append(f"{errors / seconds:,.1f} commands a second fail for lack of upstream")
         return {
             "version": __version__,
             "mode": rules.mode,
-            "troubles": [each for each in (rules.reload_error, self._topology.trouble) if each],
+            "troubles": [each for each in troubles if each],
             "clients": len(self._services.clients),
             "cache": {"keys": store.count, "bytes": store.used, "max_bytes": store.max_bytes},
             "commands_per_second": commands / seconds,
             "upstream_commands_per_second": sent / seconds,
-            "load_taken_off": max(1 - sent / commands, 0) if commands else None,
+            "load_taken_off": max(1 - sent / commands, 0) if commands and not errors else None,
             "latency": self._percentiles(list(self._latencies[-1])),
             "answered": _rates(old, new),
             "history": [_rates(before, after) for before, after in pairwise(moments)],
@@ -77,7 +91,7 @@ class Status:
         if rule.observed:
             saved = {kind: counters.savings.get(kind, 0) for kind in SAVINGS}
             remark = (
-                "would have saved {hit:,} reads, {filter:,} more with bloom, and {rebuild:,} "
+                "would have saved up to {hit:,} reads, {filter:,} more with bloom, and {rebuild:,} "
                 "rebuilds; and jittered {jitter:,} TTLs".format(**saved)
             )
         elif rule is self._local.rules.none:
@@ -136,11 +150,15 @@ class Status:
 
 
 def _answered(counters: Counters) -> dict[str, int]:
-    """`origin` is for the nils under a rule that send the application to its database."""
+    """`origin` is for loads, and for the nils that send the application to its database."""
     grace = counters.rebuilds.get(miss.GRACE_COPY, 0)
     origin = sum(counters.rebuilds.get(outcome, 0) for outcome in _NILS) - counters.local_nils
+    origin = max(origin, 0) + sum(
+        counters.origin.get(event, 0) for event in ("loaded", "not_found")
+    )
+    origin -= counters.origin.get("refreshed", 0)
     return {
-        "filter": counters.bloom_rejections,
+        "filter": counters.bloom_rejections + counters.unknown_ids,
         "local": counters.hits + counters.stale_hits,
         "grace": grace,
         "redis": counters.misses - grace - origin,

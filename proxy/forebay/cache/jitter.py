@@ -29,6 +29,11 @@ def ttl_place(name: bytes, arguments: list[bytes], rule: Rule) -> int:
     return found
 
 
+def jitter_span(rule: Rule, ttl: int) -> float:
+    """The most that may be added to a TTL, both in milliseconds."""
+    return rule.jitter_fixed * 1000 + min(rule.jitter_share * ttl, MAX_SHARE_SECONDS * 1000)
+
+
 def add_jitter(arguments: list[bytes], place: int, rule: Rule, random: Callable[[], float]) -> bool:
     """Rewrites the TTL at `place` in milliseconds, so that short ones spread as well."""
     unit_place = 0 if place == 2 else place - 1
@@ -36,7 +41,7 @@ def add_jitter(arguments: list[bytes], place: int, rule: Rule, random: Callable[
     ttl = (parse_integer(arguments[place]) or 0) * (1 if finer_unit is None else 1000)
     if not 0 < ttl < _MAX_TTL_MS:
         return False
-    span = rule.jitter_fixed * 1000 + min(rule.jitter_share * ttl, MAX_SHARE_SECONDS * 1000)
+    span = jitter_span(rule, ttl)
     if span < 1:
         return False
     arguments[place] = b"%d" % (ttl + int(random() * span))

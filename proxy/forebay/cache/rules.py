@@ -25,13 +25,18 @@ class Counters:
         self.jittered: i64 = 0
         self.copied: i64 = 0
         self.rebuilds: dict[str, int] = {}
+        self.unknown_ids: i64 = 0
+        self.origin: dict[str, int] = {}
         self.savings: dict[str, int] = {}
 
     def reads(self) -> i64:
-        return self.hits + self.misses + self.bloom_rejections + self.stale_hits
+        return self.hits + self.misses + self.bloom_rejections + self.stale_hits + self.unknown_ids
 
     def commands(self) -> i64:
         return self.reads() + self.others
+
+    def count_origin(self, event: str) -> None:
+        self.origin[event] = self.origin.get(event, 0) + 1
 
     def count_saving(self, kind: str, count: i64) -> None:
         self.savings[kind] = self.savings.get(kind, 0) + int(count)
@@ -64,7 +69,19 @@ class Rule:
         self.bloom = False  # whether the filter is wanted now
         self.bloom_is_automatic = False
         self.bloom_error_rate = 0.01
+        self.null_value: bytes | None = None
+        self.null_ttl = 0.0
+        self.fallback_value: bytes | None = None
+        # What its shield does.
+        self.loads = False
+        self.paces = False
+        self.announces = False
+        self.knows_ids = False
+        self.spreads = False
         self.counters = Counters()
+
+    def has_shield(self) -> bool:
+        return self.loads or self.paces or self.announces or self.spreads
 
     def heartbeat(self) -> float:
         """How often a fence must go out for its reads never to wait for one."""

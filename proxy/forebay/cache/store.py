@@ -120,13 +120,16 @@ class Store:
         self.oldest: Entry | None = None
 
     def resize(self, max_bytes: i64, rules: Rules) -> None:
-        """Also drops the entries that were admitted under another rule than theirs is now."""
+        """Also drops the entries whose rule is gone. One that was only edited keeps them."""
         self.max_bytes = max_bytes
         self.max_entry_bytes = max_bytes // 8
         entry = self.oldest
         while entry is not None:
             newer = entry.newer
-            if self.used > max_bytes or rules.match(entry.key) is not entry.rule:
+            rule = rules.match(entry.key)
+            if rule.active and entry.rule.active and rule.prefix == entry.rule.prefix:
+                entry.rule = rule
+            if self.used > max_bytes or rule is not entry.rule:
                 self.remove(entry)
             entry = newer
 

@@ -45,7 +45,7 @@ class TrafficWatch:
 
     def _report_unmatched(self, commands: int) -> None:
         for rule in self._rules.all:
-            if not rule.counters.commands():
+            if not rule.counters.commands() and rule.mode != "off":
                 log.warning(
                     "the rule for %r has matched none of %d keys so far; frameworks often put a "
                     "prefix of their own in front, as Django does with ':1:'",

@@ -6,11 +6,14 @@ import typer
 
 from forebay import __version__
 from forebay.cli.check import check
+from forebay.cli.drill import drill
+from forebay.cli.follow import follow
+from forebay.cli.invalidate import invalidate
 from forebay.cli.serve import serve
 from forebay.cli.top import top
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for subcommand in (serve, check, top):
+for subcommand in (serve, check, top, drill, invalidate, follow):
     app.command()(subcommand)
 
 

@@ -1,7 +1,8 @@
-"""What `serve` and `check` share: their flags, and the way from those to an upstream."""
+"""What the subcommands share: their flags, and the way from those to an upstream."""
 
+import resource
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -39,3 +40,9 @@ def upstream_of(settings: Settings) -> Iterator[Upstream]:
     else:
         with embedded_server() as path:
             yield Upstream((Address(path=path),))
+
+
+def allow_many_sockets() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

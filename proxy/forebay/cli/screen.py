@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from rich import box
 from rich.columns import Columns
 from rich.console import Group, RenderableType
 from rich.filesize import decimal
@@ -16,8 +15,8 @@ _PLACES = {
     "redis": ("Redis", "blue"),
     "origin": ("Origin", "red"),
 }
-_BAR_WIDTH = 40
-_LISTED = 5
+_BAR_WIDTH = 30
+_LISTED = 4
 
 
 def draw(status: dict[str, Any]) -> RenderableType:
@@ -26,8 +25,8 @@ def draw(status: dict[str, Any]) -> RenderableType:
         f"Forebay {status['version']}, mode {status['mode']}, clients: {status['clients']:,}, "
         f"{cache['keys']:,} keys cached in {decimal(cache['bytes'])}\n"
         f"{status['commands_per_second']:,.0f} commands a second in, "
-        f"{status['upstream_commands_per_second']:,.0f} out: "
-        f"{_share(status['load_taken_off'])} of the load is off Redis\n"
+        f"{status['upstream_commands_per_second']:,.0f} out; "
+        f"load taken off Redis {_share(status['load_taken_off'])}\n"
         f"Redis answers half in {_time(latency['p50'])}, and 99% in {_time(latency['p99'])}"
     )
     rules = [
@@ -39,8 +38,9 @@ def draw(status: dict[str, Any]) -> RenderableType:
         Text(head, "bold"),
         *(Text(trouble, "bold red") for trouble in status["troubles"]),
         _answered(status["answered"]),
+        Columns(_names(status["names"])),
+        _table(["Node", "State", ">Links", ">99%"], nodes),
         _table(["Rule", "Mode", ">Reads", ">Local", ""], rules),
-        Columns([_table(["Node", "State", ">Links", ">99%"], nodes), *_names(status["names"])]),
     )
 
 
@@ -62,7 +62,7 @@ def _names(names: dict[str, Any] | None) -> list[RenderableType]:
     return [
         _table(["Hot key", ">A second"], hot[:_LISTED]),
         _table(["Big key", ">Size"], big[:_LISTED]),
-        _table(["Would gain from a rule", ">Set after a miss"], bare[:_LISTED]),
+        _table(["Needs a rule", ">Fills"], bare[:_LISTED]),
     ]
 
 
@@ -72,7 +72,7 @@ def _table(headings: list[str], rows: list[Any]) -> Table:
         Column(text.lstrip(">"), justify="right" if ">" in text else "left", overflow="fold")
         for text in headings
     ]
-    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, title=" ")
+    table = Table(*columns, box=None, header_style="bold underline")
     for row in rows:
         table.add_row(*map(Text, row))
     return table

@@ -1,9 +1,7 @@
 """`forebay serve`."""
 
 import logging
-import resource
 import signal
-from contextlib import suppress
 from functools import partial
 from typing import Annotated
 
@@ -17,12 +15,14 @@ from forebay.cli.options import (
     ConfigOption,
     EmbeddedOption,
     UpstreamOption,
+    allow_many_sockets,
     given,
     upstream_of,
 )
 from forebay.config.addresses import Address, Upstream
-from forebay.config.loading import ConfigError, load_settings
+from forebay.config.loading import ConfigError
 from forebay.config.settings import RuleSettings, Settings
+from forebay.config.source import SettingsSource
 from forebay.embedded import EmbeddedError
 from forebay.identity.files import FileError
 from forebay.native import is_compiled
@@ -54,25 +54,17 @@ def serve(
     flags = given(
         upstream=upstream, embedded=embedded, listen=listen, admin=admin, cache_prefix=cache_prefix
     )
-    load = partial(load_settings, config, flags)
     start_logging()
-    _allow_many_sockets()
+    allow_many_sockets()
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until it means "reload"
     try:
-        settings = load()
+        source = SettingsSource(config, flags)
+        settings = source.first
         with upstream_of(settings) as target:
-            uvloop.run(
-                app.serve(settings, target, config, load, partial(_announce, settings, target))
-            )
+            uvloop.run(app.serve(source, target, partial(_announce, settings, target)))
     except (ConfigError, FileError, EmbeddedError, app.StartError) as error:
         log.error("forebay: %s", error)
         raise typer.Exit(2 if isinstance(error, ConfigError | FileError) else 1) from None
-
-
-def _allow_many_sockets() -> None:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _announce(settings: Settings, upstream: Upstream, listen: Address, admin: Address) -> None:
@@ -117,6 +109,7 @@ def _describe(rule: RuleSettings) -> str:
         parts.append("no Bloom filter (it needs staleness)")
     elif rule.bloom:
         parts.append("Bloom filter on demand" if rule.bloom == "auto" else "Bloom filter")
+    parts += ["loader"] * bool(rule.loader) + ["known IDs"] * bool(rule.known)
     if rule.stale_if_error:
         parts.append(f"served {rule.stale_if_error:g}s into an outage")
     if rule.double_delete:

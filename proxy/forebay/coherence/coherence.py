@@ -57,6 +57,9 @@ class Coherence:
         if view.clients == 0 and view not in self.tracked:
             del self._views[view.profile.scope]
 
+    def views(self) -> list[View]:
+        return list(self._views.values())
+
     def slot_of(self, key: bytes) -> i64:
         return slot_of(key) if self.topology.clustered else NO_SLOT
 

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 Layer = dict[str, Any]
 
+_LISTS = ("rule", "follow.table")
 # An empty variable counts as unset, which for these would open the door.
 _SECRET_VARIABLES = ("AUTH__PASSWORD", "AUTH__PASSWORD_FILE", "ADMIN_TOKEN", "TLS__CA_FILE")
 
@@ -34,7 +35,7 @@ def load_settings(file: Path | None, flags: Layer) -> Settings:
             "for one key, write FOREBAY_CACHE__MAX_AGE"
         ) from None
     _check_variables()
-    layers = {str(file): _read(file), "variable": variables, "flag": flags}
+    layers = {str(file): read_file(file), "variable": variables, "flag": flags}
     merged: Layer = {}
     for layer in layers.values():
         if layer.get("upstream") and layer.get("embedded") is True:
@@ -65,7 +66,7 @@ def _check_variables() -> None:
                 log.warning("%s is ignored; did you mean FOREBAY_%s?", variable, nearest)
 
 
-def _read(file: Path | None) -> Layer:
+def read_file(file: Path | None) -> Layer:
     if file is None:
         return {}
     try:
@@ -83,14 +84,17 @@ def _explain(problem: ErrorDetails, layers: dict[str, Layer], file: Path | None)
     message = problem["msg"].removeprefix("Value error, ")
     if not path:
         return f"{file}: {message}" if file else message
+    table = ".".join(step for step in path if isinstance(step, str))
     if problem["type"] == "extra_forbidden":
-        message = "unknown key; " + _suggest(str(path[-1]), str(path[0]) if len(path) > 1 else "")
+        message = "unknown key; " + _suggest(
+            str(path[-1]), ".".join(s for s in path[:-1] if isinstance(s, str))
+        )
     elif problem["type"] == "missing":
         message = "it is missing; add it"
-    elif problem["type"] == "model_type" and len(path) == 1:
-        message = f"it is a table; write its keys under [{path[0]}], with single brackets"
-    elif path == ("rule",) and problem["type"] == "list_type":
-        message = "write each rule under [[rule]], with double brackets"
+    elif problem["type"] == "model_type" and table in SECTIONS and table not in _LISTS:
+        message = f"it is a table; write its keys under [{table}], with single brackets"
+    elif table in _LISTS and problem["type"] == "list_type":
+        message = f"write each one under [[{table}]], with double brackets"
     return f"{_origin(path, layers)}: {message}"
 
 
@@ -98,7 +102,7 @@ def _suggest(key: str, section: str) -> str:
     keys = {"": Settings.model_fields} | {name: t.model_fields for name, t in SECTIONS.items()}
     homes = [name for name, known in keys.items() if key in known]
     if homes and not get_close_matches(key, keys[section], n=1, cutoff=0.8):
-        places = {"": "above the first table", "rule": "under [[rule]]"}
+        places = {"": "above the first table"} | {n: f"under [[{n}]]" for n in _LISTS}
         return "it belongs " + " or ".join(places.get(name, f"under [{name}]") for name in homes)
     nearest = get_close_matches(key.lower(), keys[section], n=1)
     if nearest:

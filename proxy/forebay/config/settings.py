@@ -6,6 +6,14 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from forebay.config.addresses import Address, Upstream, parse_address, parse_upstream
+from forebay.config.origin import (
+    FollowSettings,
+    KnownSettings,
+    LoaderSettings,
+    OriginSettings,
+    TableSettings,
+    Value,
+)
 from forebay.config.sections import Names, Section
 from forebay.config.security import (
     AuthSettings,
@@ -20,6 +28,7 @@ from forebay.config.security import (
 from forebay.config.units import Duration, JitterAmount, Size
 
 Mode = Literal["on", "observe", "off"]
+_LOADS_AT_ONCE = 32
 
 
 def _switch_or_auto(value: object) -> object:
@@ -47,6 +56,38 @@ class RuleSettings(Section):
     double_delete: Annotated[Duration, Field(default="0s")]
     bloom: Annotated[bool | Literal["auto"], BeforeValidator(_switch_or_auto)] = False
     bloom_error_rate: Annotated[float, Field(ge=1e-9, le=0.5)] = 0.01
+    null_value: Value | None = None
+    null_ttl: Annotated[Duration, Field(default="60s", ge=0.001)]
+    fallback_value: Value | None = None
+    read_replicas: bool = False
+    spread_copies: bool = False
+    loader: LoaderSettings | None = None
+    origin: Annotated[OriginSettings, Field(default={})]
+    known: KnownSettings | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.known or self.read_replicas or self.spread_copies) and not self.max_staleness:
+            raise ValueError("known IDs and spread reads need a `max_staleness` above zero")
+        if self.known and not self.loader and self.null_value is None:
+            raise ValueError(
+                "[rule.known] needs `null_value` or a loader: a nil would only send the "
+                "application to its database"
+            )
+        has_database = self.loader and (self.loader.dsn or self.loader.dsn_file)
+        known = self.known
+        if (
+            known
+            and known.query
+            and known.new_ids != "stream"
+            and not (known.dsn or known.dsn_file or has_database)
+        ):
+            raise ValueError("`known.query` needs a `dsn` beside it, or in the loader")
+        return self
+
+    def concurrency(self) -> int:
+        given = self.origin.concurrency
+        return given if given is not None else _LOADS_AT_ONCE * bool(self.loader)
 
 
 class Settings(BaseSettings):
@@ -77,6 +118,7 @@ class Settings(BaseSettings):
     upstream_tls: Annotated[UpstreamTlsSettings, Field(default={})]
     guard: Annotated[GuardSettings, Field(default={})]
     limits: Annotated[LimitsSettings, Field(default={})]
+    follow: Annotated[FollowSettings, Field(default={})]
     rule: list[RuleSettings] = []
 
     @classmethod
@@ -125,7 +167,14 @@ class Settings(BaseSettings):
         return list(rules.values())
 
 
-SECTIONS: dict[str, type[Section]] = {"rule": RuleSettings} | {
+SECTIONS: dict[str, type[Section]] = {
+    "rule": RuleSettings,
+    "rule.loader": LoaderSettings,
+    "rule.origin": OriginSettings,
+    "rule.known": KnownSettings,
+    "follow.table": TableSettings,
+}
+SECTIONS |= {
     name: field.annotation
     for name, field in Settings.model_fields.items()
     if isinstance(field.annotation, type) and issubclass(field.annotation, Section)

@@ -47,7 +47,7 @@ def _reach(spec: Spec, words: list[bytes]) -> list[bytes]:
         pairs = zip(words[2::2], words[3::2], strict=False)
         patterns = [value for option, value in pairs if option.upper() == b"MATCH"] or [b""]
     elif spec.name == b"forebay":
-        return words[2:]
+        return words[3:] if words[1].upper() == b"KNOWN" else words[2:]
     elif spec.name in (b"sort", b"sort_ro"):
         return [words[1], *_sort_reach(words[2:])]
     else:

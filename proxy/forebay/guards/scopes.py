@@ -42,6 +42,8 @@ _BLIND_WRITES: Final = frozenset(
 
 
 def scopes_needed(spec: Spec, frame: bytes) -> i64:
+    if spec.name == b"forebay" and arguments(frame)[1].upper() == b"KNOWN":
+        return WRITE
     named = _BY_NAME.get(spec.name, _BY_NAME.get(spec.name.partition(b"|")[0]))
     if named is not None:
         return named

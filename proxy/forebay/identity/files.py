@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Generic, TypeVar
+
+from forebay.config.source import stamp_of
 
 log = logging.getLogger(__name__)
 
@@ -43,13 +44,6 @@ class Watched(Generic[_Value]):
             raise FileError(f"{self._name}: it is not UTF-8; save it in that encoding") from None
         except (OSError, ValueError) as error:
             raise FileError(f"{self._name}: {error}") from None
-
-
-def stamp_of(path: Path) -> tuple[int, ...] | None:
-    with suppress(OSError):
-        status = path.stat()  # follows links, which is how Kubernetes swaps a mounted file
-        return status.st_ino, status.st_size, status.st_ctime_ns
-    return None
 
 
 def read_lines(path: Path) -> list[bytes]:

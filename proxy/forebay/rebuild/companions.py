@@ -20,26 +20,28 @@ from forebay.upstream.request import Request
 
 log = logging.getLogger(__name__)
 
-_PREFIX: Final = b"forebay:rebuild:"
+COMPANION_PREFIX: Final = b"forebay:rebuild:"
 
 
-def _script(name: str) -> bytes:
+def read_script(package: str, name: str) -> bytes:
     # Sent whole each time: a NOSCRIPT retry would let the client's next commands pass it.
-    lines = files("forebay.rebuild").joinpath(name).read_bytes().splitlines()
+    lines = files(package).joinpath(name).read_bytes().splitlines()
     return b"\n".join([line.strip() for line in lines if not line.lstrip().startswith(b"--")])
 
 
-_COPY: Final = _script("copy.lua")
-_CLAIM: Final = _script("claim.lua")
-_RELEASE: Final = _script("release.lua")
+_COPY: Final = read_script("forebay.rebuild", "copy.lua")
+_CLAIM: Final = read_script("forebay.rebuild", "claim.lua")
+_RELEASE: Final = read_script("forebay.rebuild", "release.lua")
 
 
 def companion_of(key: bytes, slot: i64) -> bytes:
-    return _PREFIX + key if slot < 0 else _PREFIX + slot_tags()[slot] + key
+    return COMPANION_PREFIX + key if slot < 0 else COMPANION_PREFIX + slot_tags()[slot] + key
 
 
-def claim_frame(key: bytes, slot: i64, rule: Rule, token: bytes) -> bytes:
-    times = _milliseconds(rule.lease), _milliseconds(rule.grace)
+def claim_frame(
+    key: bytes, slot: i64, rule: Rule, token: bytes, lease: float, retries: bool
+) -> bytes:
+    times = _milliseconds(lease), _milliseconds(rule.grace), int(retries)
     return command(b"EVAL", _CLAIM, 2, key, companion_of(key, slot), token, *times)
 
 

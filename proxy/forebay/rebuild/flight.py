@@ -48,13 +48,15 @@ class Flight:
         self._readers: list[Miss] = []
         self._holder = b""  # the token that the last claim saw
         self._lease_ends = 0.0
+        self._lease_seconds = first.rule.lease
+        self._patience = max(first.rule.rebuild_wait, _CLAIM_SECONDS)
         self._anyone_waited = False
         self._stirred = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = inf
 
     def join(self, reader: Miss) -> None:
-        reader.gives_up_at = monotonic() + max(self._rule.rebuild_wait, _CLAIM_SECONDS)
+        reader.gives_up_at = monotonic() + self._patience
         self._readers.append(reader)
         self._stirred.set()
         self._wake_at(reader.gives_up_at)
@@ -64,7 +66,7 @@ class Flight:
             read
             for read in self._readers
             if read.recipient is client
-            and read.reply is None
+            and not read.is_decided
             and not (read.waiting or read.rebuilt)
         ]
 
@@ -83,20 +85,29 @@ class Flight:
         watchers = self._view.watchers
         watchers[self._key] = watchers[self._companion] = self.notice_change
         try:
-            while self._readers or self.lease is not None:
+            while self._readers or self._is_busy():
                 self._stirred.clear()
                 await self._end_finished_lease()
                 if self._readers:
                     await self._claim()
-                if (self._readers or self.lease) and not self._stirred.is_set():
+                if (self._readers or self._is_busy()) and not self._stirred.is_set():
                     await self._await_change()
         finally:
             del watchers[self._key], watchers[self._companion]
             if self._timer is not None:
                 self._timer.cancel()
             for reader in self._readers:
-                if reader.reply is None:
-                    reader.conclude(outcomes.UNPROTECTED, None)
+                if not reader.is_decided:
+                    self._give_up(reader, outcomes.UNPROTECTED)
+
+    def _is_busy(self) -> bool:
+        return self.lease is not None
+
+    def _tries_again(self, readers: list[Miss]) -> bool:
+        return False
+
+    def _give_up(self, reader: Miss, outcome: str) -> None:
+        reader.conclude(outcome, None)
 
     async def _end_finished_lease(self) -> None:
         lease = self.lease
@@ -111,7 +122,8 @@ class Flight:
     async def _claim(self) -> None:
         served = list(self._readers)
         token = secrets.token_hex(8).encode()
-        call = Call(claim_frame(self._key, self._slot, self._rule, token))
+        terms = (token, self._lease_seconds, self._tries_again(served))
+        call, asked_at = Call(claim_frame(self._key, self._slot, self._rule, *terms)), monotonic()
         call.slot, call.writes, call.patient = self._slot, True, False
         self._lane.send(call)
         reply = await call.result
@@ -122,15 +134,21 @@ class Flight:
             verdict: list[Any] = [b"", 0, None] if value is None else [value]
         else:
             verdict = decode(reply)
-        served = [reader for reader in served if reader.reply is None]
+        served = [reader for reader in served if not reader.is_decided]
         if len(verdict) == 1:
             self._hand_out_value(served, bulk(verdict[0]))
         else:
             self._holder, milliseconds, copy = verdict
             self._lease_ends = monotonic() + milliseconds / 1000
-            served = self._settle_lease(served, token)
-            self._hand_out_copy_or_wait(served, copy)
-        self._readers = [reader for reader in self._readers if reader.reply is None]
+            self._serve(served, token, copy, asked_at)
+        self._readers = [reader for reader in self._readers if not reader.is_decided]
+
+    def _serve(
+        self, readers: list[Miss], token: bytes, copy: bytes | None, asked_at: float
+    ) -> None:
+        if copy is not None and self._rule.paces and readers:
+            readers[0].copy = bulk(copy)
+        self._hand_out_copy_or_wait(self._settle_lease(readers, token), copy)
 
     def _hand_out_value(self, readers: list[Miss], value: bytes) -> None:
         self._shared.leases.end(self._subject)
@@ -161,7 +179,7 @@ class Flight:
                 first.conclude(outcomes.LEASED, None)
         lease.token = self._holder or lease.token
         self.lease, self._lease_ends = lease, lease.ends
-        return [reader for reader in readers if reader.reply is None]
+        return [reader for reader in readers if not reader.is_decided]
 
     def _hand_out_copy_or_wait(self, readers: list[Miss], copy: bytes | None) -> None:
         now = monotonic()
@@ -200,12 +218,12 @@ class Flight:
         """Runs on a timer of its own, so that a slow claim cannot stretch a wait."""
         now = monotonic()
         for reader in self._readers:
-            if reader.reply is None and reader.gives_up_at <= now:
-                reader.conclude(outcomes.TIMED_OUT, None)
+            if not reader.is_decided and reader.gives_up_at <= now:
+                self._give_up(reader, outcomes.TIMED_OUT)
                 if reader.waiting and self._anyone_waited:
                     self._anyone_waited = False
                     self._shared.restraint.waits_ended(self._key, self._rule, True, now)
-        self._readers = [reader for reader in self._readers if reader.reply is None]
+        self._readers = [reader for reader in self._readers if not reader.is_decided]
         self._timer_due = inf
         self._wake_at(min((reader.gives_up_at for reader in self._readers), default=inf))
 

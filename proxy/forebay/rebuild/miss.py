@@ -13,10 +13,23 @@ GRACE_COPY: Final = "grace_copy"
 VALUE: Final = "value"  # the key was set in the meantime
 TIMED_OUT: Final = "timed_out"  # nil after `rebuild_wait`
 UNPROTECTED: Final = "unprotected"  # nil at once: waiting is known to be useless, or not possible
+NOT_IN_ORIGIN: Final = "not_in_origin"  # nil, since the loader found nothing
+REFUSED: Final = "refused"  # the fallback value or an error, since the loader failed
 # Counted beside them:
 WAITED: Final = "waited"
 ABANDONED: Final = "abandoned"  # a lease whose holder left, or ran out of time
-OUTCOMES: Final = (LEASED, RECHECKED, GRACE_COPY, VALUE, TIMED_OUT, UNPROTECTED, WAITED, ABANDONED)
+OUTCOMES: Final = (
+    LEASED,
+    RECHECKED,
+    GRACE_COPY,
+    VALUE,
+    TIMED_OUT,
+    UNPROTECTED,
+    NOT_IN_ORIGIN,
+    REFUSED,
+    WAITED,
+    ABANDONED,
+)
 
 
 class Miss(Request):
@@ -30,6 +43,9 @@ class Miss(Request):
         self.waiting = False  # it is known that someone else rebuilds the key
         self.rebuilt = False  # the key has been written since, so a nil is no longer due
         self.gives_up_at = 0.0
+        self.is_decided = False  # though a nil may still wait for a permit
+        self.copy: bytes | None = None  # the grace copy, in case it gets no permit
+        self._is_load = False
 
     def is_followed_by_own_write(self) -> bool:
         """If so, a second look at the key would show the client its own future."""
@@ -37,4 +53,20 @@ class Miss(Request):
 
     def conclude(self, outcome: str, reply: bytes | None) -> None:
         self.rule.counters.count_rebuild(outcome)
-        self.finish(self.nil if reply is None else reply)
+        self.is_decided = True
+        if self._is_load:
+            self.recipient.loads_awaited -= 1
+        if reply is None and self.rule.paces and outcome != RECHECKED:
+            self.pace()
+        else:
+            self.finish(self.nil if reply is None else reply)
+
+    def count_as_load(self) -> None:
+        self._is_load = True
+        self.recipient.loads_awaited += 1
+
+    def pace(self) -> None:
+        self.finish(self.nil)
+
+    def return_from_aside(self, value: bytes | None) -> None:
+        raise NotImplementedError

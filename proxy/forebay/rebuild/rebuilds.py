@@ -12,6 +12,7 @@ from forebay.rebuild.flight import Flight, Shared
 from forebay.rebuild.leases import Leases, Subject
 from forebay.rebuild.miss import Miss
 from forebay.rebuild.restraint import Restraint
+from forebay.rebuild.shield import NO_SHIELD, Shield
 from forebay.upstream.lane import Lane
 from forebay.upstream.request import NOBODY, Recipient
 from forebay.upstream.waiting import spawn
@@ -24,12 +25,16 @@ class Rebuilds:
     def __init__(self, coherence: Coherence, companions: Companions) -> None:
         self._leases = Leases()
         self._restraint = Restraint()
-        self._shared = Shared(coherence, companions, self._leases, self._restraint)
+        self.shared = Shared(coherence, companions, self._leases, self._restraint)
+        self.shields: dict[Rule, Shield] = {}
         self.flights: dict[Subject, Flight] = {}
         self._copied: OrderedDict[Subject, tuple[float, Rule]] = OrderedDict()
         coherence.on_announcement.append(self._announced)
 
     def missed(self, read: Miss, repeated: bool, hot: bool) -> None:
+        if read.rule.loads:
+            self.shield(read.rule).load(read)
+            return
         subject, now = (read.key, read.view), monotonic()
         if self._restraint.is_never_set(read.key, now):
             read.conclude(outcomes.UNPROTECTED, None)
@@ -43,22 +48,40 @@ class Rebuilds:
             if has_holder and not has_room:
                 read.conclude(outcomes.UNPROTECTED, None)
                 return
-            worth_a_claim = has_holder or repeated or self._restraint.allows_cold_lease(now)
+            worth_a_claim = (
+                has_holder or repeated or read.rule.paces or self._restraint.allows_cold_lease(now)
+            )
             if not has_room or not worth_a_claim:
                 self._leases.grant(subject, read.recipient, now + read.rule.lease)
                 read.conclude(outcomes.LEASED, None)
                 return
-            flight = self.flights[subject] = Flight(self._shared, read)
-            self._shared.coherence.enter(read.view.profile)
-            spawn(self._fly(subject, flight))
+            flight = Flight(self.shared, read)
+            self.launch(subject, flight)
         flight.join(read)
+
+    def shield(self, rule: Rule) -> Shield:
+        return self.shields.get(rule, NO_SHIELD)
+
+    def launch(self, subject: Subject, flight: Flight) -> None:
+        self.flights[subject] = flight
+        self.shared.coherence.enter(subject[1].profile)
+        spawn(self._fly(subject, flight))
+
+    def withdraw_lease(self, subject: Subject, holder: Recipient) -> None:
+        """Its holder got no nil after all."""
+        lease = self._leases.live(subject, monotonic())
+        if lease is not None and lease.holder is holder:
+            self._leases.end(subject)
+            flight = self.flights.get(subject)
+            if flight is not None:
+                flight.notice_change()
 
     async def _fly(self, subject: Subject, flight: Flight) -> None:
         try:
             await flight.run()
         finally:
             del self.flights[subject]
-            self._shared.coherence.leave(subject[1])
+            self.shared.coherence.leave(subject[1])
 
     def writing(self, key: bytes, view: View, client: Recipient) -> None:
         """The client is sending a write of the key."""
@@ -74,7 +97,7 @@ class Rebuilds:
             read.conclude(outcomes.LEASED, None)
         elif lease.grants_recheck(read.recipient):
             read.conclude(outcomes.RECHECKED, None)
-        return read.reply is not None
+        return read.is_decided
 
     def written(self, key: bytes, view: View) -> None:
         """A write through this sidecar is done, and with it the lease in Redis."""
@@ -100,6 +123,8 @@ class Rebuilds:
     def found(self, key: bytes, rule: Rule, view: View, hot: bool) -> None:
         """A key that has been read before came back from upstream with a value."""
         self._restraint.unset_keys.pop(key, None)
+        if hot and rule.loads:
+            self.shield(rule).turned_hot(key, view)
         if hot and rule.grace > 0:
             self.protect(key, rule, view, False)
 
@@ -107,7 +132,7 @@ class Rebuilds:
         """Gives a hot key a grace copy. Without `changed`, at most once per `max_age`."""
         subject, now = (key, view), monotonic()
         copied = self._copied.get(subject)
-        if changed or copied is None or now - copied[0] >= self._shared.coherence.max_age:
+        if changed or copied is None or now - copied[0] >= self.shared.coherence.max_age:
             self._copied[subject] = (now, rule)
             self._copied.move_to_end(subject)
             if len(self._copied) > _MAX_COPIES_REMEMBERED:
@@ -123,9 +148,9 @@ class Rebuilds:
             self._copy(key, copied[1], view)
 
     def _copy(self, key: bytes, rule: Rule, view: View) -> None:
-        coherence = self._shared.coherence
+        coherence = self.shared.coherence
         lane = Lane(coherence.topology, view.upkeep_profile, NOBODY)
-        self._shared.companions.copy(lane, key, coherence.slot_of(key), rule, None)
+        self.shared.companions.copy(lane, key, coherence.slot_of(key), rule, None)
 
     def tick(self, now: float) -> None:
         self._leases.sweep(now)

@@ -20,6 +20,7 @@ from forebay.upstream.request import Request
 log = logging.getLogger(__name__)
 
 MAX_BYTES_IN_FLIGHT: Final = 2 * 1024 * 1024
+MAX_LOADS_AWAITED: Final = 256
 MAX_QUEUED_REPLIES: Final = 32768
 _TIGHT_SHIFT: Final = 7  # when buffers are tight, a client's allowances are divided by 128
 _REQUEST_BYTES: Final = 250
@@ -63,6 +64,9 @@ class Client(Waiter):
         self.blind_writes: i64 = 0  # in flight
         self.held: list[CacheableRead] = []  # they wait for a fence
         self.closing = False  # nothing more is run; it closes once its replies are out
+        # It is then left to hang up itself. Input to a closed socket would wipe out its replies.
+        self.lingers = False
+        self.reads_aside: i64 = 0  # at a replica or a copy; nothing but reads may pass them
         self.starved_of_upstream = False
         self.replies_off = False
         self.skip_next_reply = False
@@ -92,7 +96,7 @@ class Client(Waiter):
     def is_full(self, in_transaction: bool) -> bool:
         """Whether its next command has to wait until some of what it is owed has gone out."""
         lane = self.lane
-        if self.backlogged or lane.is_full():
+        if self.backlogged or lane.is_full() or self.loads_awaited >= MAX_LOADS_AWAITED:
             return True
         if self.queue_length == 0 and lane.in_flight == 0:
             return False

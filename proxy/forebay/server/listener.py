@@ -39,9 +39,8 @@ async def serve_until_quiet(
     began = active_at = monotonic()
     while (now := monotonic()) < began + seconds and not hurry.is_set():
         for client in clients.values():
-            is_owed = client.queue_length > 0 or client.lane.in_flight > 0 or client.unread() > 0
             ends_soon = client.lane.allowance < seconds
-            active_at = max(active_at, now if is_owed and ends_soon else client.active_at)
+            active_at = max(active_at, now if _is_owed(client) and ends_soon else client.active_at)
         if now - active_at > _QUIET_SECONDS:
             return
         await asyncio.sleep(0.05)
@@ -50,9 +49,16 @@ async def serve_until_quiet(
 async def close_clients(clients: dict[int, Client], seconds: float) -> None:
     """Starts no more commands, and closes each client once it has its replies."""
     for client in clients.values():
-        client.closing = True
+        client.closing = client.lingers = True
         client.wake()
-    deadline = monotonic() + seconds
-    while clients and monotonic() < deadline:
+    began = monotonic()
+    while (now := monotonic()) < began + seconds:
         await asyncio.sleep(0.01)
-    await asyncio.sleep(0.01)  # a closed transport still sends what it holds
+        if not any(
+            _is_owed(each) or now - each.active_at < _QUIET_SECONDS for each in clients.values()
+        ):
+            return
+
+
+def _is_owed(client: Client) -> bool:
+    return client.queue_length > 0 or client.lane.in_flight > 0 or client.unread() > 0

@@ -18,6 +18,7 @@ from forebay.coherence.sampling import Sampler, report_violation
 from forebay.coherence.tracker import MAX_OPEN_FILLS, Tracker
 from forebay.insight.shadow import Shadow
 from forebay.rebuild.rebuilds import Rebuilds
+from forebay.resp.encoding import bulk
 from forebay.server.client import Client
 from forebay.server.fallback import Fallback
 from forebay.server.gate import Gate
@@ -88,6 +89,13 @@ class LocalCache:
         absent = reply is not None and entry.absent and not entry.command
         return client.lane.profile.nil if absent else reply
 
+    def answer_if_unknown(self, client: Client, key: bytes, rule: Rule, now: float) -> bytes | None:
+        if not self.rebuilds.shield(rule).is_unknown(key, client.view, now):
+            return None
+        rule.counters.unknown_ids += 1
+        null = None if rule.loads else rule.null_value
+        return client.lane.profile.nil if null is None else bulk(null)
+
     def filter_says_absent(self, client: Client, key: bytes, rule: Rule, now: float) -> bool:
         scope, coherence = client.lane.profile.scope, self.coherence
         return coherence.filters.says_absent(rule, key, scope, now, coherence.blind_write_at)
@@ -109,6 +117,12 @@ class LocalCache:
             self.sampler.check_hit(entry, client.lane.profile)
         if entry.hits % _HITS_PER_RECORD == 0:
             self.detector.record(entry.key, _HITS_PER_RECORD, now)
+            if (
+                rule.loads
+                and entry.hits == _HITS_PER_RECORD
+                and not (entry.absent or entry.command)
+            ):
+                self.rebuilds.shield(rule).turned_hot(entry.key, client.view)
             copy_at = _HITS_PER_RECORD if entry.expires_soon else _HITS_FOR_EARLY_COPY
             if entry.hits == copy_at and rule.grace > 0 and not (entry.absent or entry.command):
                 self.rebuilds.protect(entry.key, rule, client.view, True)

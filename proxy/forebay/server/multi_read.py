@@ -86,6 +86,10 @@ class MultiRead(Request, CacheableRead):
         rule = local.rules.match(key) if entry is None else entry.rule
         floor = local.floor(rule, now)
         local.gate.count_read(key, rule)
+        if trusted and rule.knows_ids and (entry is None or entry.absent):
+            reply = local.answer_if_unknown(client, key, rule, now)
+            if reply is not None:
+                return reply
         if trusted and entry is not None:
             reply = local.proved_reply(client, entry, floor, now)
             if reply is not None and self._fits(reply):

@@ -4,7 +4,7 @@ Each returns False if the read has to wait for the client's earlier commands.
 """
 
 from time import monotonic
-from typing import final
+from typing import Final, final
 
 from forebay.cache.rules import Rule
 from forebay.cache.store import Entry
@@ -18,6 +18,8 @@ from forebay.sketches.recent import RecentKeys
 from forebay.upstream.redirects import is_outage
 from forebay.upstream.request import Request
 
+_MAX_READS_ASIDE: Final = 32
+
 
 @final
 class ReadPath:
@@ -30,9 +32,14 @@ class ReadPath:
         entry = client.view.shelf.strings.get(key)
         rule = local.rules.match(key) if entry is None else entry.rule
         local.gate.count_read(key, rule)
+        if rule.knows_ids and (entry is None or entry.absent):
+            unknown = local.answer_if_unknown(client, key, rule, now)
+            if unknown is not None:
+                client.answer(unknown)
+                return True
         if entry is not None and self._start_locally(client, frame, entry, now):
             return True
-        if rule.bloom and self._reject(client, key, rule, now):
+        if rule.bloom and not (rule.loads or rule.paces) and self._reject(client, key, rule, now):
             return True
         if not client.lane.is_clear(local.coherence.slot_of(key), False):
             return False
@@ -48,7 +55,20 @@ class ReadPath:
                 local.fill(tracker, entry, now)
                 if may_wait:
                     return True
-        self._forward(client, frame, key, rule, entry, False)
+        if not (
+            rule.spreads and reads >= HOT_READS and self._spread(client, frame, key, rule, now)
+        ):
+            self._forward(client, frame, key, rule, entry, False)
+        return True
+
+    def _spread(self, client: Client, frame: bytes, key: bytes, rule: Rule, now: float) -> bool:
+        if client.blind_writes or client.muted or client.reads_aside >= _MAX_READS_ASIDE:
+            return False
+        read = Read(frame, key, rule, client, self.local)
+        if not self.local.rebuilds.shield(rule).spread(read, now):
+            return False
+        client.reads_aside += 1
+        client.expect(read)
         return True
 
     def read_hash(self, client: Client, frame: bytes, key: bytes, now: float) -> bool:
@@ -219,6 +239,18 @@ class Read(Miss, CacheableRead):
         if reply is not None:
             self.rule.counters.stale_hits += 1
             self.finish(reply)
+
+    def return_from_aside(self, value: bytes | None) -> None:
+        self.client.reads_aside -= 1
+        self.client.wake()
+        if value is None:
+            self.forward()
+        else:
+            self.rule.counters.misses += 1
+            self.finish(value)
+
+    def pace(self) -> None:
+        self.local.rebuilds.shield(self.rule).pace(self)
 
     def is_followed_by_own_write(self) -> bool:
         return self.client.lane.has_written() and self.key in self.local.coherence.writing

@@ -19,6 +19,7 @@ from forebay.commands.spec import (
     GET,
     HASH_READ,
     MGET,
+    READS,
     TRANSACTION,
     WRITES,
     Spec,
@@ -77,6 +78,7 @@ class Session(Client):
 
     def data_received(self, data: bytes) -> None:
         if self.closing:
+            self.active_at = monotonic()
             return
         self._reader.feed(data)
         if self.queued:
@@ -196,6 +198,8 @@ class Session(Client):
         context = self.topology.context
         if context.bytes_in_flight > context.max_bytes_in_flight and self._is_bulky(spec):
             return self._sleep(_RETRY_SECONDS)
+        if self.reads_aside and spec.effect != READS:
+            return False
         if self._transaction is not None:
             return self._start_in_transaction(self._transaction, spec)
         if self.lane.listener is not None:
@@ -336,7 +340,7 @@ class Session(Client):
     def _pace_input(self, starved: bool) -> None:
         # Reading goes on a little during a wait, so that a client that leaves is noticed.
         limit = MAX_READ_AHEAD_BLOCKED_BYTES if self.lane.allowance else MAX_READ_AHEAD_BYTES
-        pause = not starved and self._reader.buffered() > limit
+        pause = not starved and not self.closing and self._reader.buffered() > limit
         transport = self.transport
         if pause != self._paused and transport is not None and not transport.is_closing():
             self._paused = pause
@@ -349,6 +353,14 @@ class Session(Client):
         if not self.left:
             self.left = True
             self._reads.local.rebuilds.client_left(self)
+
+    def _say_goodbye(self) -> bool:
+        transport = self.transport
+        if transport is None or transport.is_closing() or not transport.can_write_eof():
+            return False
+        transport.write_eof()
+        self._pace_input(True)
+        return True
 
     def _wind_down(self, starved: bool) -> None:
         if self.lane.allowance:
@@ -369,6 +381,8 @@ class Session(Client):
             return
         self._leave()  # not before now, since its last command may be the rebuild
         if self.queue_length or self.outbox.held:
+            return
+        if self.lingers and not self._input_ended and self._say_goodbye():
             return
         self._finished = True
         self.own.release()

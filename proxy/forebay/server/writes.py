@@ -1,11 +1,13 @@
 """The write path: jitter on the way out, and the upkeep of what mirrors the written keys."""
 
 import random
+import time
 from typing import Final, final
 
 from mypy_extensions import i64
 
 from forebay.cache.jitter import add_jitter, ttl_place
+from forebay.cache.nulls import cap_ttl, sets_null
 from forebay.cache.rules import Rule
 from forebay.commands.slots import NO_SLOT, slot_of
 from forebay.commands.spec import WRITES_ANY, WRITES_SILENTLY, Spec
@@ -22,6 +24,7 @@ from forebay.upstream.redirects import is_outage
 from forebay.upstream.request import NOBODY
 
 MAX_REWRITTEN_BYTES: Final = 16 * 1024 * 1024
+_CREATING: Final = (b"set", b"setex", b"psetex", b"setnx", b"mset", b"msetnx", b"getset", b"")
 
 
 @final
@@ -95,6 +98,8 @@ class Write(Upkeep):
 
     def _include_plain(self, spec: Spec, frame: bytes, key: bytes, rule: Rule) -> None:
         self._plain_keys.append(key)
+        if rule.announces and spec.name in _CREATING:
+            self._path.rebuilds.shield(rule).was_set(key)
         if spec.sets_string and not rule.mode:
             self._path.advisor.was_set(key)
         if rule.observed:
@@ -111,6 +116,11 @@ class Write(Upkeep):
         ruled.was_deleted = name in (b"del", b"unlink")
         ruled.wants_copy = False
         place = 0
+        if name in (b"set", b"setex", b"psetex") and sets_null(name, words, rule):
+            rule.counters.sets += 1
+            return cap_ttl(name, words, rule, time.time())
+        if rule.announces and name in _CREATING:
+            self._path.rebuilds.shield(rule).was_set(key)
         if name in (b"set", b"setex", b"psetex"):
             place = ttl_place(name, words, rule)
             ruled.was_set = name == b"set" and len(words) == 3
@@ -151,6 +161,11 @@ class Write(Upkeep):
 
     def launch(self) -> None:
         """Just before it is sent."""
+        rules, lane = self._path.rules, self._client.lane
+        if self._rules_version != rules.version:  # a reload came in the middle of a transaction
+            for key in self._plain_keys:
+                if rules.match(key).active:
+                    self._note(key, rules.match(key), self.database)
         if self._blind:
             self._client.blind_writes += 1
         if self._silent:
@@ -159,6 +174,9 @@ class Write(Upkeep):
             for ruled in self._ruled.values():
                 self._path.coherence.write_sent(ruled.key, ruled.rule)
                 self._path.rebuilds.writing(ruled.key, self._view, self._client)
+                if ruled.rule.loads:  # or a load could land between a DEL and the end of its lease
+                    slot = self._path.coherence.slot_of(ruled.key)
+                    self._path.companions.remove(lane, [ruled.key], slot, self)
 
     def follow(self) -> None:
         """Just after it is sent: renews or removes the companions of its keys."""
@@ -203,6 +221,8 @@ class Write(Upkeep):
             self.follow()  # the first round ran before the write did
         for ruled in keys.values():
             self._path.coherence.write_answered(ruled.key, ruled.rule)
+            if ruled.rule.spreads:
+                self._path.rebuilds.shield(ruled.rule).written(ruled.key, self._view)
             if ruled.database != lane.profile.database:
                 profile = lane.profile.with_database(ruled.database)
                 self._tend(Lane(lane.topology, profile, NOBODY), [ruled])
@@ -220,6 +240,8 @@ class Write(Upkeep):
         if self._ruled is not None:
             for ruled in self._ruled.values():
                 self._path.rebuilds.written(ruled.key, self._view)
+                if ruled.rule.loads or ruled.rule.paces:
+                    self._path.rebuilds.shield(ruled.rule).written(ruled.key, self._view)
         self.finish(self._result)
 
 

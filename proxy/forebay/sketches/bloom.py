@@ -18,6 +18,10 @@ def bits_needed(capacity: int, error_rate: float) -> int:
     return ceil(-capacity * log(error_rate) / log(2) ** 2)
 
 
+def digest_of(key: bytes) -> bytes:
+    return mmh3_x64_128_digest(key)
+
+
 @final
 class BloomFilter:
     def __init__(self, capacity: int, error_rate: float) -> None:
@@ -28,14 +32,27 @@ class BloomFilter:
         self._bits = bitarray(self._size)
 
     def add(self, key: bytes) -> None:
-        if not self._probe(key, True):
+        if not self._probe(digest_of(key), True):
             self.count += 1
 
     def may_hold(self, key: bytes) -> bool:
-        return self._probe(key, False)
+        return self._probe(digest_of(key), False)
 
-    def _probe(self, key: bytes, adding: bool) -> bool:
-        digest = mmh3_x64_128_digest(key)
+    def add_digests(self, digests: bytes) -> None:
+        for start in range(0, len(digests) - 15, 16):
+            self._probe(digests[start : start + 16], True)
+
+    def holds_digest(self, digest: bytes) -> bool:
+        return self._probe(digest, False)
+
+    def dump(self) -> bytes:
+        return self._bits.tobytes()
+
+    def load(self, dumped: bytes) -> None:
+        self._bits = bitarray()
+        self._bits.frombytes(dumped)
+
+    def _probe(self, digest: bytes, adding: bool) -> bool:
         place = _number(digest, 0) % self._size
         stride = _number(digest, 8) % (self._size - 1) + 1
         present = True

@@ -1,11 +1,13 @@
 """Where a link leads, and the connection state that it is set up with."""
 
-from typing import NamedTuple, final
+from typing import Final, NamedTuple, final
 
 from mypy_extensions import i64, mypyc_attr
 
 from forebay.identity.tls import UpstreamTls
 from forebay.resp.encoding import NIL2, NIL3, command
+
+READ_ONLY: Final = b"READONLY"  # the tag of a link to a replica in a Cluster
 
 
 class Endpoint(NamedTuple):
@@ -64,6 +66,8 @@ class Profile:
         frames = [] if login is None else [login.frame()]
         if self.database:
             frames.append(command(b"SELECT", self.database))
+        if self.tag == READ_ONLY:
+            frames.append(command(READ_ONLY))
         if self.protocol != 2:
             frames.append(command(b"HELLO", self.protocol))
         return frames

@@ -1,6 +1,7 @@
 """A command on its way, and the two parties that hear of its reply."""
 
-from asyncio import Future, get_running_loop
+from asyncio import Event, Future, get_running_loop
+from collections.abc import Callable
 from typing import Final, final
 
 from mypy_extensions import i64
@@ -18,6 +19,7 @@ class Recipient(Job):
     def __init__(self) -> None:
         super().__init__()
         self.left = False  # it will send nothing more
+        self.loads_awaited: i64 = 0
 
     def wake(self) -> None:
         """One of its requests has its reply."""
@@ -88,3 +90,27 @@ class Call(Request):
     def settle(self, reply: bytes) -> None:
         if not self.result.done():
             self.result.set_result(reply)
+
+
+@final
+class Callback(Request):
+    """A request whose reply goes to a function."""
+
+    def __init__(self, frame: bytes, on_reply: Callable[[bytes], None]) -> None:
+        super().__init__(frame)
+        self._on_reply = on_reply
+
+    def settle(self, reply: bytes) -> None:
+        self._on_reply(reply)
+
+
+@final
+class Awaiter(Recipient):
+    """A recipient for a coroutine to wait on."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.woken = Event()
+
+    def wake(self) -> None:
+        self.woken.set()

@@ -44,7 +44,13 @@ def _local_answer(
         if rule.max_staleness:
             return "local: answered from memory"
         return "fenced: answered from memory, once Redis has confirmed that it is current"
-    if rule.bloom and local.filter_says_absent(client, key, rule, now):
+    if rule.knows_ids and local.rebuilds.shield(rule).is_unknown(key, client.view, now):
+        return "unknown ID: null, without asking Redis or the origin"
+    if (
+        rule.bloom
+        and not (rule.loads or rule.paces)
+        and local.filter_says_absent(client, key, rule, now)
+    ):
         return "filter: nil without asking Redis, unless it is asked for again within the lease"
     return ""
 
@@ -70,8 +76,10 @@ async def _upstream_answer(
         now_ms = int(seconds) * 1000 + int(micros) // 1000
         is_leased = is_leased or bool(holder and now_ms < float(ends))
         has_copy = bool(expiry) and 0 <= now_ms - float(expiry) < rule.grace * 1000
-    if not is_leased:
+    if rule.loads and not has_copy:
+        return "load: the origin's value, or nil if it has none or had none within null_ttl"
+    if not is_leased and not rule.loads:
         return "lease: nil, and the right to rebuild the key"
     if has_copy:
-        return "grace copy: the old value, while another client rebuilds the key"
+        return "grace copy: the old value, while the key is rebuilt"
     return f"wait: up to {rule.rebuild_wait:g} s, while another client rebuilds the key"

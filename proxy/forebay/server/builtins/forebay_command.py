@@ -5,6 +5,7 @@ from forebay.commands.slots import NO_SLOT
 from forebay.resp.encoding import array, bulk, command, error, integer, mapping
 from forebay.resp.replies import is_error
 from forebay.server.builtins.explain import explain
+from forebay.server.builtins.known import add_known
 from forebay.server.client import Client
 from forebay.server.local import LocalCache
 
@@ -16,6 +17,8 @@ _HELP = (
     b"    The hottest keys, each with its reads per second.",
     b"EXPLAIN <key>",
     b"    Which rule covers the key, and what a GET of it would do now.",
+    b"KNOWN ADD <key> [<key> ...]",
+    b"    Tell the known-ID filters of the fleet that the origin has these now.",
     b"HELP",
     b"    Print this help.",
 )
@@ -36,6 +39,8 @@ class ForebayCommand:
                 return self._stats(client)
             case [b"EXPLAIN", _]:
                 return await explain(self._local, client, words[2])
+            case [b"KNOWN", b"ADD", _, *_]:
+                return await add_known(self._local, client, words[3:])
             case [b"HOTKEYS"]:
                 return await self._hot_keys(client)
         return error(

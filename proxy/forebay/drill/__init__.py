@@ -1,0 +1,1 @@
+"""Scenarios that show what Forebay does for an origin, and the harness that runs them."""

@@ -1,0 +1,1 @@
+"""What stands between a rule and its origin: loaders, limits, known IDs and the change stream."""

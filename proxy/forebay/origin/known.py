@@ -1,0 +1,187 @@
+"""A sidecar's copy of a known-ID filter: kept current from Redis, and rebuilt from the origin."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import AsyncIterator, Callable
+from math import inf
+from time import monotonic
+
+from forebay.config.origin import KnownSettings
+from forebay.origin.known_store import DIGEST_BYTES, HEADER_BYTES, Header, KnownStore, new_header
+from forebay.origin.sources import ID_BATCH, OriginError
+from forebay.resp.encoding import ReplyError
+from forebay.sketches.bloom import BloomFilter, bits_needed, digest_of
+from forebay.upstream.topology import Topology
+from forebay.upstream.waiting import wait_for_event
+
+log = logging.getLogger(__name__)
+
+MIN_CAPACITY = 4096
+MAX_BITMAP_BYTES = 64 * 1024 * 1024
+MAX_UNSENT_IDS = 65536
+_LOCK_SECONDS = 15
+_RETRY_SECONDS = 5.0
+
+Identifiers = Callable[[], AsyncIterator[list[bytes]]]
+
+
+class KnownIds:
+    def __init__(
+        self, topology: Topology, prefix: str, settings: KnownSettings, heartbeat: float
+    ) -> None:
+        self.store = KnownStore(topology, prefix.encode())
+        self.builds = 0
+        self._topology = topology
+        self._prefix = prefix
+        self._settings = settings
+        self._heartbeat = heartbeat
+        self._header: Header | None = None
+        self._length = HEADER_BYTES  # how much of the string has been read
+        self._bitmap = bytearray()  # while it is being read
+        self._filter: BloomFilter | None = None
+        self._added = bytearray()  # the digests behind the bitmap
+        self._unsent: dict[bytes, None] = {}
+        self._current_at = -inf
+        self._has_news = asyncio.Event()
+
+    def is_ready(self, floor: float) -> bool:
+        return self._filter is not None and self._current_at > floor
+
+    def lacks(self, identifier: bytes, floor: float) -> bool:
+        known, digest = self._filter, digest_of(identifier)
+        if known is None or self._current_at <= floor:
+            return False
+        return not known.holds_digest(digest) and digest not in self._unsent
+
+    def add(self, identifier: bytes) -> None:
+        """At once here, and then for the fleet."""
+        digest = digest_of(identifier)
+        is_known = self._filter is not None and self._filter.holds_digest(digest)
+        if not is_known and len(self._unsent) <= MAX_UNSENT_IDS:
+            self._unsent[digest] = None
+            self._has_news.set()
+
+    async def follow(self) -> None:
+        failure = ""
+        while True:
+            self._has_news.clear()
+            try:
+                if self._topology.known:
+                    await self._synchronize()
+                    failure = ""
+            except ReplyError as error:
+                if not failure:
+                    log.warning("the known-ID filter for %r is off: %s", self._prefix, error)
+                failure = str(error)
+                await asyncio.sleep(self._heartbeat)
+            await wait_for_event(self._has_news, self._heartbeat)
+
+    async def _synchronize(self) -> None:
+        sent = list(self._unsent)
+        if len(sent) > MAX_UNSENT_IDS:
+            await self.store.discard()  # some were dropped, so only a rebuild can be trusted
+        if sent:
+            await self.store.add(b"".join(sent))
+        while True:
+            asked_at, piece = monotonic(), await self.store.read(self._length)
+            if piece.header is None:
+                self._filter = None
+                if piece.length:
+                    raise ReplyError("its key holds something else")
+                await self.store.add(b"")
+            elif piece.header != self._header or piece.length < self._length:
+                await self._start_over(piece.header)
+            else:
+                await self._take(piece.header, piece.data)
+                if self._length >= piece.length:
+                    break
+        for digest in sent:
+            del self._unsent[digest]
+        is_live = piece.is_followed or self._settings.new_ids != "stream"
+        self._current_at = asked_at if is_live else -inf
+
+    async def _start_over(self, header: Header) -> None:
+        self._filter = None
+        if self._settings.file and not header.capacity:
+            # It was lost, and with it the additions that the file does not have.
+            await self.store.add(
+                bytes(self._added[: len(self._added) // DIGEST_BYTES * DIGEST_BYTES])
+            )
+        self._header, self._length = header, HEADER_BYTES
+        self._bitmap, self._added = bytearray(), bytearray()
+
+    async def _take(self, header: Header, data: bytes) -> None:
+        missing = max(HEADER_BYTES + header.bitmap_bytes - self._length, 0)
+        self._bitmap += data[:missing]
+        if missing and len(self._bitmap) == header.bitmap_bytes:
+            self._filter = BloomFilter(header.capacity, header.error_rate)
+            self._filter.load(bytes(self._bitmap))
+            self._bitmap = bytearray()
+        applied = len(self._added) - len(self._added) % DIGEST_BYTES
+        self._added += data[missing:]
+        self._length += len(data)
+        if self._filter is not None:
+            await _add_all(self._filter, self._added, applied)
+
+    async def keep_built(self, identifiers: Identifiers) -> None:
+        while True:
+            await asyncio.sleep(random.uniform(0.05, 0.25))
+            try:
+                if (
+                    self._header
+                    and self._is_due(self._header)
+                    and await self.store.hold_lock(_LOCK_SECONDS)
+                ):
+                    await self._build(identifiers)
+            except (OriginError, ReplyError) as error:
+                log.warning("the known-ID filter for %r cannot be built: %s", self._prefix, error)
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    def _is_due(self, header: Header) -> bool:
+        added = (len(self._added) - header.carried_bytes) // DIGEST_BYTES
+        is_old = time.time() - header.built_at > self._settings.rebuild_every
+        return is_old or added > header.capacity // 2
+
+    async def _build(self, identifiers: Identifiers) -> None:
+        old, length, added = self._header, self._length, bytes(self._added)
+        assert old is not None
+        if length < HEADER_BYTES + old.bitmap_bytes or len(added) % DIGEST_BYTES:
+            await self.store.release_lock()  # it is still being read
+            return
+        # An addition may come before its row is committed, so it outlives one build. A file is not
+        # expected to have it at all, so there it stays until the file does.
+        start = 0 if self._settings.file else old.carried_bytes
+        carried = {added[at : at + DIGEST_BYTES] for at in range(start, len(added), DIGEST_BYTES)}
+        digests, locked_at = bytearray(), monotonic()
+        async for batch in identifiers():
+            found = [digest_of(identifier) for identifier in batch]
+            carried.difference_update(found)
+            digests += b"".join(found)
+            if (
+                bits_needed(2 * len(digests) // DIGEST_BYTES, self._settings.error_rate)
+                > 8 * MAX_BITMAP_BYTES
+            ):
+                raise OriginError(f"its IDs need more than {MAX_BITMAP_BYTES >> 20} MiB")
+            if monotonic() - locked_at > _LOCK_SECONDS / 3:
+                locked_at = monotonic()
+                await self.store.hold_lock(_LOCK_SECONDS, renewing=True)
+        if self._settings.file and not digests:
+            raise OriginError(f"{self._settings.file} has no ID")
+        capacity = max(2 * (len(digests) // DIGEST_BYTES + len(carried)), MIN_CAPACITY)
+        fresh = BloomFilter(capacity, self._settings.error_rate)
+        await _add_all(fresh, digests, 0)
+        bitmap, tail = fresh.dump(), b"".join(carried)
+        header = new_header(capacity, len(bitmap), len(tail), self._settings.error_rate)
+        self.builds += await self.store.replace(old, length, header.pack() + bitmap + tail)
+        self._has_news.set()
+        await self.store.hold_lock(1, renewing=True)  # until every sidecar has seen the new one
+
+
+async def _add_all(known: BloomFilter, digests: bytearray, start: int) -> None:
+    step = ID_BATCH * DIGEST_BYTES
+    for at in range(start, len(digests), step):
+        known.add_digests(bytes(digests[at : at + step]))
+        if at + step < len(digests):
+            await asyncio.sleep(0)

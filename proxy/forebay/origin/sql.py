@@ -1,0 +1,82 @@
+"""PostgreSQL, MySQL and MariaDB, through SQLAlchemy."""
+
+import re
+from collections.abc import AsyncIterator
+from typing import Any
+
+from pydantic_core import to_json, to_jsonable_python
+from sqlalchemy import make_url, text
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from forebay.identity.files import FileError
+from forebay.origin.sources import ID_BATCH, MAX_VALUE_BYTES, OriginError
+
+
+class SqlSource:
+    def __init__(self, dsn: str, query: str, connections: int) -> None:
+        driver = "postgresql+psycopg" if dsn.startswith("postgres") else "mysql+aiomysql"
+        try:
+            url = make_url(dsn).set(drivername=driver)
+        except (SQLAlchemyError, ValueError):
+            raise FileError(
+                "a dsn is malformed; in a password, write @ and / as %40, %2F"
+            ) from None
+        self._engine = create_async_engine(
+            url, pool_size=connections, max_overflow=1, pool_pre_ping=True, hide_parameters=True
+        )
+        self._reader = self._engine.execution_options(isolation_level="AUTOCOMMIT")
+        self._query = text(re.sub(r"'\{id\}'|\{id\}", ":id", query))
+
+    async def fetch(self, identifier: bytes) -> bytes | None:
+        try:
+            parameter = identifier.decode()
+        except UnicodeDecodeError:
+            return None
+        if "\0" in parameter:
+            return None
+        try:
+            async with self._reader.connect() as connection:
+                row = (await connection.execute(self._query, {"id": parameter})).first()
+        except (SQLAlchemyError, OSError) as error:
+            if _is_about_the_id(error):
+                return None
+            raise _origin_error(error) from None
+        if row is None or tuple(row) == (None,):
+            return None
+        value = as_bytes(row[0] if len(row) == 1 else row._asdict())
+        if len(value) > MAX_VALUE_BYTES:
+            raise OriginError(f"the value is over {MAX_VALUE_BYTES >> 20} MiB")
+        return value
+
+    async def identifiers(self, query: str) -> AsyncIterator[list[bytes]]:
+        try:
+            async with self._engine.connect() as connection:
+                rows = await connection.stream(text(query))
+                async for batch in rows.partitions(ID_BATCH):
+                    yield [as_bytes(row[0]) for row in batch if row[0] is not None]
+        except (SQLAlchemyError, OSError) as error:
+            raise _origin_error(error) from None
+
+    async def close(self) -> None:
+        await self._engine.dispose()
+
+
+def as_bytes(value: Any) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    plain = to_jsonable_python(value, bytes_mode="base64", fallback=str)
+    return plain.encode() if isinstance(plain, str) else to_json(plain)
+
+
+def _is_about_the_id(error: Exception) -> bool:
+    """PostgreSQL refuses "abc" for a number. No row has that ID, and the origin is well."""
+    cause = getattr(error, "orig", None)
+    is_data_error = str(getattr(cause, "sqlstate", "")).startswith("22")
+    return is_data_error and "parameter $1" in (cause.diag.context or "")  # type: ignore[union-attr]
+
+
+def _origin_error(error: Exception) -> OriginError:
+    cause = error.orig if isinstance(error, DBAPIError) and error.orig else error
+    codes = [str(code) for code in cause.args[:1] if isinstance(code, int)]
+    return OriginError(" ".join([type(cause).__name__, *codes]))

@@ -1,0 +1,99 @@
+"""The change stream of a real MariaDB, and `forebay invalidate`."""
+
+import subprocess
+
+import pytest
+
+from support import eventually
+from support.following import RULE, TABLE, Follower
+from support.origins import MariaDB
+from support.sidecar import FOREBAY, clean_environment
+from support.wire import NIL, bulk
+
+
+@pytest.fixture
+def database(keep):
+    database = keep(MariaDB())
+    database.run(TABLE, "INSERT INTO items SELECT seq, 'old' FROM seq_1_to_200")
+    return database
+
+
+def stored_position(upstream):
+    key = "forebay:follow:default"
+    return upstream.direct(key).hget(key, "position")
+
+
+@pytest.mark.slow
+def test_committed_changes_reach_every_sidecar_though_the_follower_is_killed(
+    upstream, start, keep, database
+):
+    fleet = [start(upstream, RULE.format(dsn=database.dsn)) for _ in range(3)]
+    wires, everything = [each.wire() for each in fleet], [f"GET item:{n}" for n in range(1, 201)]
+
+    def all_see(key, reply):
+        eventually(lambda: {wire.call(f"GET {key}") for wire in wires * 3} == {reply})
+
+    first = keep(Follower(upstream, database)).wait_until_leading(sweeps=1)
+    second = keep(Follower(upstream, database))
+    eventually(lambda: all(each.metric("known_ready") for each in fleet))
+    wires[0].call("MSET by-name:old 1 by-name:né 1")
+    all_see("item:1", bulk("old"))
+    database.run("BEGIN", "UPDATE items SET name = 'never' WHERE id = 1", "ROLLBACK")
+    database.run("UPDATE items SET name = 'né' WHERE id = 1")
+    all_see("item:1", bulk("né"))
+    assert wires[0].call("EXISTS by-name:old by-name:né") == b":0\r\n"
+    all_see(f"item:{2**63}", NIL)
+    database.run("FLUSH BINARY LOGS", f"UPDATE items SET id = {2**63} WHERE id = 1")
+    all_see("item:1", NIL)
+    all_see(f"item:{2**63}", bulk("né"))
+    assert second.metric("follow_leader") == 0
+
+    eventually(lambda: b'"sweeping": false' in stored_position(upstream))
+    wires[0].pipeline(*everything)
+    for number in range(2, 201):
+        database.run(f"UPDATE items SET name = 'new' WHERE id = {number}")
+        if number == 100:
+            first.kill()
+    eventually(lambda: not any(each.metric("known_ready") for each in fleet))
+    second.wait_until_leading(sweeps=0)
+    eventually(lambda: all(set(wire.pipeline(*everything[1:])) == {bulk("new")} for wire in wires))
+    eventually(lambda: all(each.metric("known_ready") for each in fleet))
+    assert second.metric("follow_sweeps") == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["position", "binlog", "truncate"])
+def test_what_cannot_be_followed_invalidates_the_mapped_prefixes(standalone, keep, database, loss):
+    follower, direct = keep(Follower(standalone, database)), standalone.server.client
+    follower.wait_until_leading(sweeps=1)
+    eventually(lambda: b'"sweeping": false' in stored_position(standalone))
+    direct.mset({"item:1": "old", "by-name:old": 1, "other:1": 1})
+    if loss == "truncate":
+        database.run("TRUNCATE items")
+    else:
+        follower.process.terminate()
+        assert follower.process.wait(20) == 0
+        if loss == "position":
+            direct.delete("forebay:follow:default")
+        else:
+            database.run("FLUSH BINARY LOGS")
+            purge = "PURGE BINARY LOGS TO 'log.000002'"
+            eventually(lambda: database.run(purge) or len(database.run("SHOW BINARY LOGS")) == 1)
+        keep(Follower(standalone, database))
+    eventually(lambda: not direct.exists("item:1", "by-name:old"))
+    assert direct.exists("other:1")
+
+
+def test_invalidate_deletes_keys_and_grace_copies_and_has_a_dry_run(upstream, start):
+    wire = start(upstream, '[[rule]]\nprefix = ""\ngrace_for = "all"').wire()
+    wire.pipeline(*(f"SET a:{number} 1 EX 600" for number in range(100)), "SET b:1 1 EX 600")
+    wire.pipeline("SET a:expired 1 PX 1", "BLPOP none 0.01")
+
+    def invalidate(*flags):
+        command = [*FOREBAY, "invalidate", "a:*", "--upstream", upstream.url, *flags]
+        return subprocess.check_output(command, text=True, env=clean_environment())
+
+    assert "would delete 100 keys, and 101 grace copies" in invalidate("--dry-run")
+    assert wire.call("EXISTS a:1 a:99") == b":2\r\n"
+    assert "deleted 100 keys, and 101 grace copies" in invalidate("--rate", "5000")
+    assert wire.call("DBSIZE") == b":2\r\n"

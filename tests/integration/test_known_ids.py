@@ -1,0 +1,105 @@
+"""The known-ID filter keeps made-up IDs from Redis and the origin, and hides no real one."""
+
+import time
+
+import pytest
+
+from support import eventually
+from support.origins import HttpOrigin
+from support.relay import Relay
+from support.wire import NIL, OK, bulk
+
+BOUND = 0.3
+NULL = bulk("none")
+
+
+@pytest.fixture
+def ids(tmp_path):
+    (tmp_path / "ids").write_text("".join(f"{number}\r\n" for number in range(20_000)))
+    return tmp_path / "ids"
+
+
+def rule(ids, more='null_value = "none"\nrebuild_wait = "0s"\n', bound=BOUND):
+    known = f'[rule.known]\nfile = "{ids}"\nnew_ids = "announced"\n'
+    return f'[[rule]]\nprefix = "p:"\nmax_staleness = "{bound}s"\n{more}{known}'
+
+
+def rejecting(sidecar):
+    wire = sidecar.wire()
+
+    def rejects():
+        before = sidecar.metric("unknown_ids_total")
+        return wire.call("GET p:made-up") and sidecar.metric("unknown_ids_total") > before
+
+    eventually(rejects)
+    return wire
+
+
+@pytest.mark.slow
+def test_100000_made_up_ids_cause_200_queries_at_most(upstream, start, keep, ids):
+    origin = keep(HttpOrigin())
+    wires = [rejecting(start(upstream, rule(ids, origin.loader, bound=3))) for _ in range(3)]
+    before = upstream.calls("get")
+    for batch in range(100):
+        reads = (f"GET p:x{batch}-{number}" for number in range(1000))
+        assert set(wires[batch % 3].pipeline(*reads)) == {NIL}
+    assert len(origin.paths) <= 200
+    assert upstream.calls("get") - before < 1000
+    assert NIL not in wires[0].pipeline(*(f"GET p:{number}" for number in range(0, 20_000, 50)))
+
+
+def test_announced_ids_reach_the_fleet_and_outlive_rebuilds_and_a_flush(upstream, start, ids):
+    fleet = [start(upstream, rule(ids) + 'rebuild_every = "1s"') for _ in range(2)]
+    one, other = map(rejecting, fleet)
+    assert one.pipeline("SET p:by-set 1", "DEL p:by-set", "GET p:by-set")[2] == NIL
+    assert one.pipeline("FOREBAY KNOWN ADD p:a p:b", "GET p:a", "SET p:null none") == [OK, NIL, OK]
+    assert b"no rule with [rule.known]" in one.call("FOREBAY KNOWN ADD p:c d")
+
+    def assert_none_is_hidden(wire):
+        reads = ("GET p:by-set", "GET p:a", "GET p:b", "GET p:19999")
+        assert wire.pipeline(*reads) == [NIL] * 4
+
+    time.sleep(BOUND)
+    assert_none_is_hidden(other)
+    ids.write_text(ids.read_text() + "from-the-file")
+    eventually(lambda: other.call("GET p:from-the-file") == NIL and other.call("GET p:z") == NULL)
+    assert_none_is_hidden(other)
+    upstream.reset()
+    assert_none_is_hidden(rejecting(start(upstream, rule(ids))))
+
+
+def test_a_new_sidecar_gets_the_filter_from_redis_and_an_evicted_one_rejects_nothing(
+    standalone, start, ids
+):
+    first = start(standalone, rule(ids))
+    rejecting(first)
+    ids.write_text("")  # so nobody can build it again
+    second = start(standalone, rule(ids))
+    wire = rejecting(second)
+    standalone.server.client.delete("forebay:known:p:")
+    assert wire.call("FOREBAY KNOWN ADD p:new") == OK
+    eventually(lambda: not first.metric("known_ready") and not second.metric("known_ready"))
+    assert wire.pipeline("GET p:1", "GET p:made-up") == [NIL, NIL]
+    eventually(lambda: "has no ID" in first.log() + second.log())
+
+
+def test_cut_off_from_updates_it_rejects_nothing(standalone, start, keep, ids):
+    relay = keep(Relay(standalone.server.port))
+    sidecar = start(relay, 'timeout = "1m"\n' + rule(ids))
+    wire = rejecting(sidecar)
+    relay.hold()
+    time.sleep(BOUND)
+    wire.send("GET p:made-up")
+    assert sidecar.metric("known_ready") == 0
+    relay.release()
+    assert wire.read() == NIL
+
+
+def test_it_answers_no_user_whom_upstream_would_refuse(standalone, start, ids):
+    standalone.server.run("ACL", "SETUSER", "outsider", "on", ">pw", "~other:*", "+@all")
+    wire = rejecting(start(standalone, rule(ids)))
+    wire.call("MGET p:1")
+    assert wire.call("MGET p:made-up p:1") == b"*2\r\n" + NULL + NIL
+    wire.call("AUTH outsider pw")
+    for command in ("GET p:made-up", "FOREBAY KNOWN ADD p:x") * 10:
+        assert wire.call(command).startswith(b"-NOPERM")
