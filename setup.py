@@ -21,8 +21,8 @@ REQUEST_PATH = {
     "upstream": "batch context endpoint lane link node redirects request split topology",
     "coherence": "coherence fences fills keyspace sampling tracker view",
     "rebuild": "companions leases miss rebuilds restraint second_delete shield",
-    "server": "client fallback forwarding gate local memory multi_read outbox own_links reads "
-    "services session subscriptions writes",
+    "server": "client connection fallback forwarding gate local memory multi_read outbox own_links "
+    "reads services session subscriptions writes",
 }
 
 

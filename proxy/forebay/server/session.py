@@ -4,10 +4,9 @@ A command that cannot start yet stays in the reader, and is tried again when the
 """
 
 import logging
-from asyncio import Transport
 from collections.abc import Awaitable
 from time import monotonic
-from typing import Final, cast, final
+from typing import Final, final
 
 from mypy_extensions import i64
 
@@ -28,19 +27,17 @@ from forebay.commands.table import INVALID
 from forebay.resp.buffer import ProtocolError
 from forebay.resp.encoding import error, own_error
 from forebay.resp.requests import HttpRequestError, RequestReader, arguments
-from forebay.server.client import Client
+from forebay.server.connection import Connection
 from forebay.server.multi_read import MAX_CACHED_KEYS, MultiRead
 from forebay.server.services import Services
 from forebay.server.transaction import Transaction
-from forebay.upstream.link import MAX_SHARED_COMMAND_BYTES, keep_alive
+from forebay.upstream.link import MAX_SHARED_COMMAND_BYTES
 from forebay.upstream.waiting import spawn
 
 log = logging.getLogger(__name__)
 
 MAX_COMMANDS_PER_TURN: Final = 512  # then the other clients come first
 MAX_UNREAD_BYTES_BEFORE_LOGIN: Final = 64 * 1024
-MAX_READ_AHEAD_BYTES: Final = 64 * 1024
-MAX_READ_AHEAD_BLOCKED_BYTES: Final = 64 * 1024 * 1024
 _BULKY_BYTES: Final = 4096  # such a command waits while too many bytes are in flight
 _RETRY_SECONDS: Final = 0.01
 
@@ -48,63 +45,16 @@ _ALLOWED_WHILE_SUBSCRIBED: Final = (b"subscribe", b"quit", b"reset", b"ping")
 
 
 @final
-class Session(Client):
+class Session(Connection):
     def __init__(self, number: int, services: Services) -> None:
-        super().__init__(number, services.reads.local.coherence)
-        self._services = services
+        super().__init__(number, services)
         self._reads = services.reads
-        self._gate = services.gate
-        self._reader = RequestReader()
         self._screened = False  # the guards have passed the reader's command
-        self._sleeping = False
         self._stalled = False  # the reader's command has not started
         self._running = False  # a coroutine has the session
         self._alone = False  # nothing starts until all that is in flight has been answered
         self._transaction: Transaction | None = None
-        self._input_ended = False
-        self._paused = False
         self._finished = False
-
-    def connection_made(self, transport: object) -> None:
-        self.transport = cast(Transport, transport)
-        if isinstance(self.transport.get_extra_info("sockname"), tuple):
-            keep_alive(self.transport)
-        if not self._gate.admits(self, len(self._services.clients)):
-            self.answer(b"-ERR max number of clients reached\r\n")
-            self.closing = True
-            self.run()
-            return
-        self._services.clients[self.id] = self
-
-    def data_received(self, data: bytes) -> None:
-        if self.closing:
-            self.active_at = monotonic()
-            return
-        self._reader.feed(data)
-        if self.queued:
-            self._pace_input(False)  # it runs with the others, however fast it sends
-        else:
-            self.run()
-        self.topology.context.count_intake(len(data))
-
-    def eof_received(self) -> bool:
-        self._input_ended = True
-        self.run()
-        # What was sent before still runs, and is answered unless TLS has closed both ways.
-        return self.transport is not None and self.transport.can_write_eof()
-
-    def connection_lost(self, error: Exception | None) -> None:
-        self.transport = None
-        self.outbox.clear()
-        self._input_ended = True
-        self.run()
-
-    def pause_writing(self) -> None:
-        self.outbox.congested = True
-
-    def resume_writing(self) -> None:
-        self.outbox.congested = False
-        self.wake()
 
     def buffered(self) -> int:
         size = int(self._reader.buffered()) + (len(self._reader.frame) if self._stalled else 0)
@@ -251,16 +201,6 @@ class Session(Client):
             return len(self._reader.frame) > _BULKY_BYTES
         return spec.name == b"exec" and transaction.bytes > _BULKY_BYTES
 
-    def _sleep(self, seconds: float) -> bool:
-        if not self._sleeping:
-            self._sleeping = True
-            self.topology.context.loop.call_later(seconds + 0.001, self._end_sleep)
-        return False
-
-    def _end_sleep(self) -> None:
-        self._sleeping = False
-        self.wake()
-
     def _is_quiet(self) -> bool:
         return self.lane.in_flight == 0 and not self.held
 
@@ -337,30 +277,10 @@ class Session(Client):
         self.own.release_pushes()
         self.run()
 
-    def _pace_input(self, starved: bool) -> None:
-        # Reading goes on a little during a wait, so that a client that leaves is noticed.
-        limit = MAX_READ_AHEAD_BLOCKED_BYTES if self.lane.allowance else MAX_READ_AHEAD_BYTES
-        pause = not starved and not self.closing and self._reader.buffered() > limit
-        transport = self.transport
-        if pause != self._paused and transport is not None and not transport.is_closing():
-            self._paused = pause
-            if pause:
-                transport.pause_reading()
-            else:
-                transport.resume_reading()
-
     def _leave(self) -> None:
         if not self.left:
             self.left = True
             self._reads.local.rebuilds.client_left(self)
-
-    def _say_goodbye(self) -> bool:
-        transport = self.transport
-        if transport is None or transport.is_closing() or not transport.can_write_eof():
-            return False
-        transport.write_eof()
-        self._pace_input(True)
-        return True
 
     def _wind_down(self, starved: bool) -> None:
         if self.lane.allowance:

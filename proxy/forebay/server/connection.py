@@ -1,0 +1,95 @@
+"""A client's socket: the callbacks of asyncio's protocol, and when to stop reading."""
+
+from asyncio import Transport
+from time import monotonic
+from typing import Final, cast
+
+from forebay.resp.requests import RequestReader
+from forebay.server.client import Client
+from forebay.server.services import Services
+from forebay.upstream.link import keep_alive
+
+MAX_READ_AHEAD_BYTES: Final = 64 * 1024
+MAX_READ_AHEAD_BLOCKED_BYTES: Final = 64 * 1024 * 1024
+
+
+class Connection(Client):
+    def __init__(self, number: int, services: Services) -> None:
+        super().__init__(number, services.reads.local.coherence)
+        self._services = services
+        self._gate = services.gate
+        self._reader = RequestReader()
+        self._input_ended = False
+        self._paused = False
+        self._sleeping = False
+
+    def connection_made(self, transport: object) -> None:
+        self.transport = cast(Transport, transport)
+        if isinstance(self.transport.get_extra_info("sockname"), tuple):
+            keep_alive(self.transport)
+        if not self._gate.admits(self, len(self._services.clients)):
+            self.answer(b"-ERR max number of clients reached\r\n")
+            self.closing = True
+            self.run()
+            return
+        self._services.clients[self.id] = self
+
+    def data_received(self, data: bytes) -> None:
+        if self.closing:
+            self.active_at = monotonic()
+            return
+        self._reader.feed(data)
+        if self.queued:
+            self._pace_input(False)  # it runs with the others, however fast it sends
+        else:
+            self.run()
+        self.topology.context.count_intake(len(data))
+
+    def eof_received(self) -> bool:
+        self._input_ended = True
+        self.run()
+        # What was sent before still runs, and is answered unless TLS has closed both ways.
+        return self.transport is not None and self.transport.can_write_eof()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.transport = None
+        self.outbox.clear()
+        self._input_ended = True
+        self.run()
+
+    def pause_writing(self) -> None:
+        self.outbox.congested = True
+
+    def resume_writing(self) -> None:
+        self.outbox.congested = False
+        self.wake()
+
+    def _sleep(self, seconds: float) -> bool:
+        if not self._sleeping:
+            self._sleeping = True
+            self.topology.context.loop.call_later(seconds + 0.001, self._end_sleep)
+        return False
+
+    def _end_sleep(self) -> None:
+        self._sleeping = False
+        self.wake()
+
+    def _pace_input(self, starved: bool) -> None:
+        # Reading goes on a little during a wait, so that a client that leaves is noticed.
+        limit = MAX_READ_AHEAD_BLOCKED_BYTES if self.lane.allowance else MAX_READ_AHEAD_BYTES
+        pause = not starved and not self.closing and self._reader.buffered() > limit
+        transport = self.transport
+        if pause != self._paused and transport is not None and not transport.is_closing():
+            self._paused = pause
+            if pause:
+                transport.pause_reading()
+            else:
+                transport.resume_reading()
+
+    def _say_goodbye(self) -> bool:
+        transport = self.transport
+        if transport is None or transport.is_closing() or not transport.can_write_eof():
+            return False
+        transport.write_eof()
+        self._pace_input(True)
+        return True
