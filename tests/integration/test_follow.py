@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from support import eventually
-from support.following import RULE, TABLE, Follower
+from support.following import FOLLOW, RULE, TABLE, Follower
 from support.origins import MariaDB
 from support.sidecar import FOREBAY, clean_environment
 from support.wire import NIL, bulk
@@ -62,7 +62,7 @@ def test_committed_changes_reach_every_sidecar_though_the_follower_is_killed(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("loss", ["position", "binlog", "truncate"])
+@pytest.mark.parametrize("loss", ["position", "binlog", "truncate", "compression"])
 def test_what_cannot_be_followed_invalidates_the_mapped_prefixes(standalone, keep, database, loss):
     follower, direct = keep(Follower(standalone, database)), standalone.server.client
     follower.wait_until_leading(sweeps=1)
@@ -70,6 +70,9 @@ def test_what_cannot_be_followed_invalidates_the_mapped_prefixes(standalone, kee
     direct.mset({"item:1": "old", "by-name:old": 1, "other:1": 1})
     if loss == "truncate":
         database.run("TRUNCATE items")
+    elif loss == "compression":
+        compress = "SET GLOBAL log_bin_compress = ON, log_bin_compress_min_len = 10"
+        database.run(compress, "UPDATE items SET name = 'new' WHERE id = 2")
     else:
         follower.process.terminate()
         assert follower.process.wait(20) == 0
@@ -97,3 +100,13 @@ def test_invalidate_deletes_keys_and_grace_copies_and_has_a_dry_run(upstream, st
     assert wire.call("EXISTS a:1 a:99") == b":2\r\n"
     assert "deleted 100 keys, and 101 grace copies" in invalidate("--rate", "5000")
     assert wire.call("DBSIZE") == b":2\r\n"
+
+
+def test_a_stream_rule_that_no_table_feeds_is_refused(tmp_path):
+    settings = (RULE + FOLLOW.replace("item:", "itme:")).format(dsn="mysql://127.0.0.1:1/shop")
+    (tmp_path / "f.toml").write_text(settings)
+    flags = ["--config", tmp_path / "f.toml", "--upstream", f"unix://{tmp_path}/none"]
+    result = subprocess.run(
+        [*FOREBAY, "follow", *flags], capture_output=True, text=True, env=clean_environment()
+    )
+    assert (result.returncode, "no [[follow.table]] has a key" in result.stderr) == (2, True)

@@ -103,3 +103,18 @@ def test_it_answers_no_user_whom_upstream_would_refuse(standalone, start, ids):
     wire.call("AUTH outsider pw")
     for command in ("GET p:made-up", "FOREBAY KNOWN ADD p:x") * 10:
         assert wire.call(command).startswith(b"-NOPERM")
+
+
+def test_what_is_written_stays_known_though_it_passed_by_chance_and_the_settings_change(
+    standalone, start, ids
+):
+    sidecar = start(standalone, rule(ids) + 'error_rate = 0.5\nrebuild_every = "1s"')
+    wire, keys = sidecar.wire(), [f"p:new{number}" for number in range(300)]
+    eventually(lambda: sidecar.metric("known_ready"))
+    wire.pipeline(*(f"INCR {key}" for key in keys))
+    ids.write_text("1")
+    eventually(lambda: NULL in wire.pipeline(*(f"GET p:{number}" for number in range(2, 20))))
+    assert wire.pipeline(*(f"GET {key}" for key in keys)) == [bulk(1)] * 300
+    ids.with_name("other").write_text("other")
+    sidecar.reconfigure(rule(ids.with_name("other")))
+    assert all(wire.call("GET p:other") == NIL and not time.sleep(0.05) for _ in range(10))

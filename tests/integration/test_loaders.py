@@ -211,6 +211,7 @@ def test_rows_become_json_and_the_id_is_a_bound_parameter(standalone, start, kee
         'preload_query = "SELECT id FROM items"',
         "name:": 'query = "SELECT name FROM items WHERE id = {id}"\nid_type = "integer"',
         "id:": "query = \"SELECT id FROM items WHERE name = '{id}'\"",
+        "twice:": 'query = "SELECT id, id FROM items WHERE id = :id"',
         "broken:": 'query = "SELECT * FROM nosuch WHERE id = :id"',
     }
     rules = (
@@ -236,3 +237,24 @@ def test_rows_become_json_and_the_id_is_a_bound_parameter(standalone, start, kee
         assert client.get(absent) is None, absent
     assert sidecar.wire().call("GET broken:1").startswith(b"-ERR forebay: the origin of 'broken:'")
     assert sidecar.metric("origin_events_total", event="error") == 1
+    assert b"give them aliases" in sidecar.wire().call("GET twice:1")
+
+
+def test_a_loaded_read_does_not_see_the_write_behind_it(upstream, start, origin):
+    wire = start(upstream, RULE + origin.loader).wire()
+    for number in range(20):
+        replies = wire.pipeline(f"GET p:{number}", f"SET p:{number} mine", f"GET p:{number}")
+        assert replies == [bulk(f"{number} v1"), OK, bulk("mine")]
+
+
+def test_ids_that_the_origin_calls_malformed_do_not_open_the_breaker(standalone, start, origin):
+    wire, origin.status = start(standalone, RULE + origin.loader).wire(), 400
+    assert all(wire.call(f"GET p:{number}").endswith(b"status 400\r\n") for number in range(9))
+    origin.status = 200
+    assert wire.call("GET p:10") == bulk("10 v1")
+
+
+def test_a_permit_is_given_back_if_the_key_was_set_before_it_came(standalone, start):
+    wire = start(standalone, RULE + '[rule.origin]\nconcurrency = 1\ntimeout = "1h"').wire()
+    for number in range(5):
+        assert wire.pipeline(f"GET p:{number}", f"SET p:{number} 1") == [NIL, OK]

@@ -19,7 +19,7 @@ def refusal(*flags):
         [*FOREBAY, "serve", *flags], capture_output=True, text=True, env=clean_environment()
     )
     assert result.returncode != 0
-    assert "Traceback" not in result.stderr
+    assert "Traceback" not in result.stderr, result.stderr
     return result.stderr
 
 

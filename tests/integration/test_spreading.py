@@ -58,9 +58,10 @@ def test_a_clusters_replicas_take_reads(start, keep):
 def test_a_replica_that_lags_is_skipped(start, keep):
     upstream = keep(Standalone())
     feed, primary = keep(Relay(upstream.server.port)), upstream.server.client
-    eventually(keep(Server("--replicaof", "127.0.0.1", str(feed.port))).is_synchronized)
+    replica = keep(Server("--replicaof", "127.0.0.1", str(feed.port)))
+    eventually(replica.is_synchronized)
     primary.set("p:k", "old")
-    sidecar = start(upstream, RULE + "read_replicas = true")
+    sidecar = start(upstream, 'timeout = "1h"\n' + RULE + "read_replicas = true")
     wire = spreading(sidecar, "replica_read")
     feed.hold()
     assert wire.call("SET p:k own") == OK
@@ -70,3 +71,5 @@ def test_a_replica_that_lags_is_skipped(start, keep):
     assert {wire.call("GET p:k") for _ in range(100)} == {bulk("direct")}
     feed.release()
     spreading(sidecar, "replica_read")
+    replica.freeze()
+    assert wire.pipeline(*["GET p:k"] * 20) == [bulk("direct")] * 20

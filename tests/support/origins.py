@@ -125,6 +125,7 @@ class MariaDB(_Database):
         super().__init__()
         self.dsn = f"mysql://test:pw@127.0.0.1:{self.port}/shop"
         data = f"--no-defaults --datadir={self.folder}/data --innodb-log-file-size=8M"
+        data += f" --tmpdir={self.folder}"  # a server that starts clears it of the others' files
         self._start(
             f"mariadb-install-db {data} --auth-root-authentication-method=normal --skip-test-db",
             f"""{server} {data} --port={self.port} --bind-address=127.0.0.1 --socket=s --log-bin=log

@@ -10,7 +10,13 @@ from typing import Any
 
 import pymysql
 from pymysqlreplication import BinLogStreamReader
-from pymysqlreplication.event import HeartbeatLogEvent, QueryEvent, RotateEvent, XidEvent
+from pymysqlreplication.event import (
+    HeartbeatLogEvent,
+    NotImplementedEvent,
+    QueryEvent,
+    RotateEvent,
+    XidEvent,
+)
 from pymysqlreplication.row_event import DeleteRowsEvent, UpdateRowsEvent, WriteRowsEvent
 from sqlalchemy import make_url
 from sqlalchemy.dialects.mysql.pymysql import dialect
@@ -26,7 +32,11 @@ _REQUIRED = {
     "binlog_row_metadata": "FULL",
 }
 _EVENTS = [WriteRowsEvent, UpdateRowsEvent, DeleteRowsEvent]
-_EVENTS += [XidEvent, QueryEvent, RotateEvent, HeartbeatLogEvent]
+_EVENTS += [XidEvent, QueryEvent, RotateEvent, HeartbeatLogEvent, NotImplementedEvent]
+# MySQL's partial updates and compressed transactions, and MariaDB's compressed events.
+_UNREADABLE_TYPES = {39, 40, *range(165, 172)}
+_HARMLESS = re.compile(r"\s*(?:ANALYZE|OPTIMIZE|GRANT|REVOKE)\b", re.I)
+_COMPRESSING = ("log_bin_compress", "binlog_transaction_compression")
 _CANNOT_RESUME = 1236
 _CAUGHT_UP_SECONDS = 3
 
@@ -52,6 +62,7 @@ class Binlog:
         self._connection = dict(dialect().create_connect_args(url)[1])
         self._connection |= {"charset": "utf8mb4", "connect_timeout": 5, "read_timeout": 5}
         self._templates: dict[str, list[str]] = {}
+        self._widths: dict[str, dict[str, int]] = {}  # the binlog trims a BINARY column's NULs
         for table in tables:
             self._templates.setdefault(table.name, []).extend(table.keys)
         names = "|".join(re.escape(name.partition(".")[2]) for name in self._templates)
@@ -65,6 +76,7 @@ class Binlog:
                 cursor.execute("SHOW GLOBAL VARIABLES")
                 variables = dict(cursor.fetchall())
                 wrong = [f"{k} = {v}" for k, v in _REQUIRED.items() if variables.get(k) != v]
+                wrong += [f"{name} = OFF" for name in _COMPRESSING if variables.get(name) == "ON"]
                 if wrong:
                     raise OriginError("the database needs " + ", ".join(wrong))
                 is_mariadb = "MariaDB" in variables["version"]
@@ -89,6 +101,7 @@ class Binlog:
             blocking=True,
             slave_heartbeat=1,
             only_events=_EVENTS,
+            filter_non_implemented_events=False,
             only_tables=[name.partition(".")[2] for name in self._templates],
             ignore_decode_errors=True,
             enable_logging=False,
@@ -109,8 +122,11 @@ class Binlog:
             change.is_recent = True
         elif isinstance(event, XidEvent | RotateEvent):
             change.position = position
+        elif isinstance(event, NotImplementedEvent):
+            change.is_sweeping = event.event_type in _UNREADABLE_TYPES
         elif isinstance(event, QueryEvent):
-            change.is_sweeping = bool(self._sweeping.search(event.query))
+            query = event.query
+            change.is_sweeping = bool(self._sweeping.search(query) and not _HARMLESS.match(query))
             change.position = position if event.query == "COMMIT" or change.is_sweeping else None
         else:
             try:
@@ -120,10 +136,11 @@ class Binlog:
         return change
 
     def _read_rows(self, event: Any, change: Change) -> None:
+        table = f"{event.schema}.{event.table}"
         for row in event.rows:
-            for template in self._templates.get(f"{event.schema}.{event.table}", []):
+            for template in self._templates.get(table, []):
                 images = ("before_values", "after_values") if "after_values" in row else ("values",)
-                keys = [_key(template, row[image]) for image in images]
+                keys = [_key(template, row[image], self._widths[table]) for image in images]
                 change.stale += filter(None, dict.fromkeys(keys))
                 is_new = isinstance(event, WriteRowsEvent) or keys[0] != keys[-1]
                 change.created += filter(None, keys[-1:] * is_new)
@@ -134,11 +151,13 @@ class Binlog:
             with pymysql.connect(**self._connection) as connection, connection.cursor() as cursor:
                 for name, templates in self._templates.items():
                     cursor.execute(
-                        "SELECT column_name FROM information_schema.columns "
+                        "SELECT column_name, IF(data_type = 'binary', character_octet_length, 0) "
+                        "FROM information_schema.columns "
                         "WHERE table_schema = %s AND table_name = %s",
                         name.split("."),
                     )
-                    columns = {column for (column,) in cursor.fetchall()}
+                    self._widths[name] = {key: int(width) for key, width in cursor.fetchall()}
+                    columns = set(self._widths[name])
                     wanted = {part[1] for each in templates for part in Formatter().parse(each)}
                     if missing := sorted(each for each in wanted - columns if each is not None):
                         raise OriginError(
@@ -148,11 +167,13 @@ class Binlog:
             raise OriginError(str(error)) from None
 
 
-def _key(template: str, row: dict[str, Any]) -> bytes | None:
+def _key(template: str, row: dict[str, Any], widths: dict[str, int]) -> bytes | None:
     """None if one of its columns is NULL."""
     key = b""
     for literal, column, _, _ in Formatter().parse(template):
-        if column is not None and row[column] is None:
-            return None
-        key += literal.encode() + (b"" if column is None else as_bytes(row[column]))
+        key += literal.encode()
+        if column is not None:
+            if row[column] is None:
+                return None
+            key += as_bytes(row[column]).ljust(widths.get(column, 0), b"\0")
     return key

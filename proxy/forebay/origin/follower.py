@@ -14,6 +14,7 @@ from contextlib import suppress
 from functools import partial
 from time import monotonic
 
+from forebay.config.loading import ConfigError
 from forebay.config.origin import template_prefix
 from forebay.config.settings import Settings
 from forebay.origin.binlog import Binlog, Change, PositionLostError
@@ -47,8 +48,16 @@ class Follower:
         self._binlog = Binlog(dsn, settings.follow.table)
         self._name = secrets.token_hex(8)
         self._known: dict[bytes, KnownIds] = {}
+        self._prefixes = {
+            template_prefix(key) for each in self._settings.table for key in each.keys
+        }
         for rule in settings.all_rules():
             if rule.known and rule.known.new_ids == "stream":
+                if not any(prefix.startswith(rule.prefix) for prefix in self._prefixes):
+                    raise ConfigError(
+                        f"the rule for {rule.prefix!r} gets its new IDs from the stream, but no "
+                        "[[follow.table]] has a key with that prefix: add one"
+                    )
                 known = self._known[rule.prefix.encode()] = KnownIds(
                     topology, rule.prefix, rule.known, 1
                 )
@@ -203,11 +212,10 @@ class Follower:
             await known.store.discard()
 
     async def _sweep(self) -> None:
-        prefixes = {template_prefix(key) for table in self._settings.table for key in table.keys}
         while True:
             await asyncio.sleep(_BEAT_SECONDS)
             if (asked := self._sweeps_asked) > self._sweeps_done:
-                for prefix in prefixes:
+                for prefix in self._prefixes:
                     pattern = literal_pattern(prefix.encode()) + b"*"
                     async for keys in sweep(self._topology, pattern, self._settings.sweep_rate):
                         self.counts["keys"] += len(keys)

@@ -3,13 +3,15 @@
 import asyncio
 import logging
 import random
+import secrets
 import time
+import zlib
 from collections.abc import AsyncIterator, Callable
 from math import inf
 from time import monotonic
 
 from forebay.config.origin import KnownSettings
-from forebay.origin.known_store import DIGEST_BYTES, HEADER_BYTES, Header, KnownStore, new_header
+from forebay.origin.known_store import DIGEST_BYTES, HEADER_BYTES, Header, KnownStore
 from forebay.origin.sources import ID_BATCH, OriginError
 from forebay.resp.encoding import ReplyError
 from forebay.sketches.bloom import BloomFilter, bits_needed, digest_of
@@ -32,17 +34,21 @@ class KnownIds:
         self, topology: Topology, prefix: str, settings: KnownSettings, heartbeat: float
     ) -> None:
         self.store = KnownStore(topology, prefix.encode())
-        self.builds = 0
         self._topology = topology
         self._prefix = prefix
         self._settings = settings
         self._heartbeat = heartbeat
+        self._source = zlib.crc32(
+            f"{settings.query} {settings.file} {settings.error_rate}".encode()
+        )
         self._header: Header | None = None
         self._length = HEADER_BYTES  # how much of the string has been read
         self._bitmap = bytearray()  # while it is being read
         self._filter: BloomFilter | None = None
         self._added = bytearray()  # the digests behind the bitmap
         self._unsent: dict[bytes, None] = {}
+        # Written here, and passed by the filter. If that was by chance, the next one may not.
+        self._passed: dict[bytes, None] = {}
         self._current_at = -inf
         self._has_news = asyncio.Event()
 
@@ -57,9 +63,13 @@ class KnownIds:
 
     def add(self, identifier: bytes) -> None:
         """At once here, and then for the fleet."""
-        digest = digest_of(identifier)
-        is_known = self._filter is not None and self._filter.holds_digest(digest)
-        if not is_known and len(self._unsent) <= MAX_UNSENT_IDS:
+        self._add_digest(digest_of(identifier))
+
+    def _add_digest(self, digest: bytes) -> None:
+        if self._filter is not None and self._filter.holds_digest(digest):
+            if len(self._passed) < MAX_UNSENT_IDS:
+                self._passed[digest] = None
+        elif len(self._unsent) <= MAX_UNSENT_IDS:
             self._unsent[digest] = None
             self._has_news.set()
 
@@ -115,7 +125,8 @@ class KnownIds:
     async def _take(self, header: Header, data: bytes) -> None:
         missing = max(HEADER_BYTES + header.bitmap_bytes - self._length, 0)
         self._bitmap += data[:missing]
-        if missing and len(self._bitmap) == header.bitmap_bytes:
+        is_new = missing and len(self._bitmap) == header.bitmap_bytes
+        if is_new and header.source == self._source:
             self._filter = BloomFilter(header.capacity, header.error_rate)
             self._filter.load(bytes(self._bitmap))
             self._bitmap = bytearray()
@@ -124,6 +135,10 @@ class KnownIds:
         self._length += len(data)
         if self._filter is not None:
             await _add_all(self._filter, self._added, applied)
+            if is_new:
+                passed, self._passed = self._passed, {}
+                for digest in passed:
+                    self._add_digest(digest)
 
     async def keep_built(self, identifiers: Identifiers) -> None:
         while True:
@@ -141,7 +156,9 @@ class KnownIds:
 
     def _is_due(self, header: Header) -> bool:
         added = (len(self._added) - header.carried_bytes) // DIGEST_BYTES
-        is_old = time.time() - header.built_at > self._settings.rebuild_every
+        # While a fleet's settings differ, its sidecars take turns, but not at once.
+        life = self._settings.rebuild_every if header.source == self._source else _RETRY_SECONDS
+        is_old = time.time() - header.built_at > life
         return is_old or added > header.capacity // 2
 
     async def _build(self, identifiers: Identifiers) -> None:
@@ -173,8 +190,9 @@ class KnownIds:
         fresh = BloomFilter(capacity, self._settings.error_rate)
         await _add_all(fresh, digests, 0)
         bitmap, tail = fresh.dump(), b"".join(carried)
-        header = new_header(capacity, len(bitmap), len(tail), self._settings.error_rate)
-        self.builds += await self.store.replace(old, length, header.pack() + bitmap + tail)
+        sizes = (capacity, len(bitmap), len(tail), self._settings.error_rate)
+        header = Header(secrets.token_bytes(8), *sizes, time.time(), self._source)
+        await self.store.replace(old, length, header.pack() + bitmap + tail)
         self._has_news.set()
         await self.store.hold_lock(1, renewing=True)  # until every sidecar has seen the new one
 

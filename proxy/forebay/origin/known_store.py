@@ -6,7 +6,6 @@ additions by reading on from where it stopped.
 
 import secrets
 import struct
-import time
 from typing import NamedTuple
 
 from forebay.origin.upkeep import ask, own_key, run_script
@@ -17,7 +16,7 @@ from forebay.upstream.topology import Topology
 
 CHUNK_BYTES = 512 * 1024
 DIGEST_BYTES = 16
-_LAYOUT = struct.Struct(">4s8sQQQdd")
+_LAYOUT = struct.Struct(">4s8sQQQddI")
 _FORMAT = b"FBK1"
 HEADER_BYTES = _LAYOUT.size
 _ADD, _READ, _SWAP = (
@@ -32,6 +31,7 @@ class Header(NamedTuple):
     carried_bytes: int = 0  # of the digests, those that the generation before left
     error_rate: float = 0.5
     built_at: float = 0.0
+    source: int = 0  # a checksum of the settings that it was built from
 
     def pack(self) -> bytes:
         return _LAYOUT.pack(_FORMAT, *self)
@@ -42,12 +42,6 @@ class Piece(NamedTuple):
     length: int
     data: bytes
     is_followed: bool
-
-
-def new_header(capacity: int, bitmap_bytes: int, carried_bytes: int, error_rate: float) -> Header:
-    return Header(
-        secrets.token_bytes(8), capacity, bitmap_bytes, carried_bytes, error_rate, time.time()
-    )
 
 
 class KnownStore:

@@ -13,7 +13,7 @@ from forebay.coherence.view import View
 from forebay.config.origin import LoaderSettings, OriginSettings
 from forebay.origin.parts import Parts
 from forebay.origin.permits import Breaker, Permits
-from forebay.origin.sources import OriginError, Source, is_canonical_integer
+from forebay.origin.sources import OriginError, Source, UnusableAnswerError, is_canonical_integer
 from forebay.origin.upkeep import milliseconds, run_script
 from forebay.rebuild.companions import companion_of, read_script
 from forebay.resp.encoding import ReplyError
@@ -81,7 +81,7 @@ class Loader:
             count(ERROR if isinstance(error, OriginError) else TIMEOUT)
             failure = OriginError(str(error) or f"no answer within {self._timeout:g} s")
             was_open = self.breaker.is_open()
-            self.breaker.record(False, monotonic())
+            self.breaker.record(isinstance(error, UnusableAnswerError), monotonic())
             if self.breaker.is_open() and not was_open:
                 log.warning("the origin of %r keeps failing: %s", self._rule.label, failure)
             return failure

@@ -23,12 +23,21 @@ def refusal(read: Miss, cause: str) -> bytes:
     return own_error(f"the origin of {read.rule.label!r} is not available: {cause}")
 
 
+def hand_over(read: Miss, result: bytes | OriginError | None) -> None:
+    if isinstance(result, OriginError):
+        read.conclude(outcomes.REFUSED, refusal(read, str(result)))
+    elif result is None:
+        read.conclude(outcomes.NOT_IN_ORIGIN, read.nil)
+    else:
+        read.conclude(outcomes.VALUE, bulk(result))
+
+
 class LoadingFlight(Flight):
     def __init__(
         self, shared: Shared, first: Miss, loader: Loader, on_absent: Callable[[float], None]
     ) -> None:
         super().__init__(shared, first)
-        self._loader = loader
+        self.loader = loader
         self._on_absent = on_absent  # called with the time as of which the origin has none
         self._lease_seconds = loader.lease_seconds
         self._patience = loader.patience
@@ -67,16 +76,10 @@ class LoadingFlight(Flight):
     async def _load(self, early_readers: list[Miss], token: bytes) -> None:
         """Those who came later are served by the next claim, as a write may have come between."""
         try:
-            result = await self._loader.load(self._key, self._view, token)
+            result = await self.loader.load(self._key, self._view, token)
             for reader in self._readers if isinstance(result, OriginError) else early_readers:
-                if reader.is_decided:
-                    continue
-                if isinstance(result, OriginError):
-                    reader.conclude(outcomes.REFUSED, refusal(reader, str(result)))
-                elif result is None:
-                    reader.conclude(outcomes.NOT_IN_ORIGIN, reader.nil)
-                else:
-                    reader.conclude(outcomes.VALUE, bulk(result))
+                if not reader.is_decided:
+                    hand_over(reader, result)
             self._readers = [reader for reader in self._readers if not reader.is_decided]
         finally:
             if self._loading is asyncio.current_task():

@@ -7,13 +7,14 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator, Coroutine
 from functools import partial
 from time import monotonic
+from weakref import WeakValueDictionary
 
 from forebay.cache.rules import Rule
 from forebay.coherence.view import View
 from forebay.config.settings import RuleSettings
 from forebay.origin.known import KnownIds
 from forebay.origin.loader import LIMITED, Loader
-from forebay.origin.loading_flight import LoadingFlight, refusal
+from forebay.origin.loading_flight import LoadingFlight, hand_over, refusal
 from forebay.origin.parts import Parts
 from forebay.origin.permits import Permits
 from forebay.origin.sources import (
@@ -58,7 +59,7 @@ class RuleShield(Shield):
         self._tasks: list[asyncio.Task[None]] = []
         self._refreshing: dict[tuple[bytes, View], asyncio.Task[None]] = {}
         self._nulls: OrderedDict[tuple[bytes, View], float] = OrderedDict()
-        self._paced: dict[tuple[bytes, View], asyncio.Event] = {}
+        self._paced: WeakValueDictionary[tuple[bytes, View], asyncio.Event] = WeakValueDictionary()
         self._allowed: dict[bytes, tuple[float, float]] = {}  # until when, and when last asked
         self._spreader = Spreader(
             parts.coherence, rule, settings.read_replicas, settings.spread_copies
@@ -117,6 +118,12 @@ class RuleShield(Shield):
             read.conclude(outcomes.NOT_IN_ORIGIN, read.nil)
             return
         flight = rebuilds.flights.get(subject)
+        if self.loader and read.is_followed_by_own_write():
+            read.count_as_load()
+            spawn(self._load_alone(read, self.loader))
+            return
+        if isinstance(flight, LoadingFlight) and self.loader:
+            flight.loader = self.loader  # it may be from before a reload
         if flight is None:
             if len(rebuilds.flights) >= MAX_LOADS or self.loader is None:
                 self._rule.counters.count_origin(LIMITED)
@@ -128,6 +135,10 @@ class RuleShield(Shield):
         read.count_as_load()
         flight.join(read)
 
+    async def _load_alone(self, read: Miss, loader: Loader) -> None:
+        """Another look at Redis would show the client the write that it sent after this read."""
+        hand_over(read, await loader.load(read.key, read.view, b""))
+
     def _remember_null(self, subject: tuple[bytes, View], as_of: float) -> None:
         if as_of > self._parts.coherence.blind_write_at:
             self._nulls[subject] = as_of + self._rule.max_staleness
@@ -135,23 +146,19 @@ class RuleShield(Shield):
                 self._nulls.popitem(last=False)
 
     def pace(self, read: Miss) -> None:
-        spawn(self._pace(read))
+        spawn(self._pace(read, self._paced.setdefault((read.key, read.view), asyncio.Event())))
 
-    async def _pace(self, read: Miss) -> None:
+    async def _pace(self, read: Miss, was_set: asyncio.Event) -> None:
         """The permit is held until the application sets the key, or for `timeout`."""
-        subject = (read.key, read.view)
         if not await self.permits.acquire(patient=read.copy is None):
             self._rule.counters.count_origin(LIMITED)
-            self._parts.rebuilds.withdraw_lease(subject, read.recipient)
+            self._parts.rebuilds.withdraw_lease((read.key, read.view), read.recipient)
             read.finish(refusal(read, "its limit on concurrency or rate is reached"))
             return
         self._rule.counters.count_origin("paced")
         read.finish(read.nil)
         if self._settings.concurrency():
-            was_set = self._paced.setdefault(subject, asyncio.Event())
             await wait_for_event(was_set, self._settings.origin.timeout)
-            if self._paced.get(subject) is was_set and not was_set.is_set():
-                del self._paced[subject]
         self.permits.release()
 
     def turned_hot(self, key: bytes, view: View) -> None:

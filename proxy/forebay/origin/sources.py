@@ -22,6 +22,10 @@ class OriginError(Exception):
     pass
 
 
+class UnusableAnswerError(OriginError):
+    """It is about this one ID, and the origin is well."""
+
+
 class Source(Protocol):
     async def fetch(self, identifier: bytes) -> bytes | None:
         """None means that the origin has no such ID."""
@@ -54,12 +58,15 @@ class HttpSource:
                 if response.status in (404, 410):
                     return None
                 if response.status != 200:
-                    raise OriginError(f"HTTP status {response.status}")
+                    is_about_id = response.status in (400, 414, 422)
+                    raise (UnusableAnswerError if is_about_id else OriginError)(
+                        f"HTTP status {response.status}"
+                    )
                 body = bytearray()
                 async for piece in response.content.iter_any():
                     body += piece
                     if len(body) > MAX_VALUE_BYTES:
-                        raise OriginError(f"the value is over {MAX_VALUE_BYTES >> 20} MiB")
+                        raise UnusableAnswerError(f"the value is over {MAX_VALUE_BYTES >> 20} MiB")
                 return bytes(body)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise OriginError(type(error).__name__) from None

@@ -24,6 +24,7 @@ from forebay.upstream.waiting import spawn
 
 MAX_RECENT_WRITES = 65536
 MAX_COPYING = 256
+_PATIENCE_SECONDS = 0.25
 _REPLICA = re.compile(rb"^slave\d+:ip=(.*?),port=(\d+),state=online", re.MULTILINE)
 _POSITION = re.compile(rb"master_replid:(\w+).*master_repl_offset:(\d+)", re.DOTALL)
 _INFO = command("INFO", "replication")
@@ -61,16 +62,16 @@ class Spreader:
         fresh = [each.node for each in self._replicas.get(owner, {}).values() if each.at > floor]
         primaries = self._topology.primaries if self._uses_copies else [owner]
         node = random.choice([*primaries, *fresh])
-        if node is owner or node.down:
+        if node is owner or node.is_silent(now):
             return False
         profile = read.view.profile.with_protocol(2 if read.nil == NIL2 else 3)
         if node in fresh:
             link = node.shared_link(profile.with_tag(READ_ONLY * self._topology.clustered))
-            link.send(Callback(read.frame, partial(_return, read, "replica_read", None)))
+            link.send(Callback(read.frame, _SideRead(read, "replica_read", None).settle))
         else:
             copy = b"forebay:spread:" + slot_tags()[self._topology.slot_owned_by(node)] + key
             make_copy = partial(self._start_copying, key, copy, node, profile)
-            side = Callback(command("GET", copy), partial(_return, read, "copy_read", make_copy))
+            side = Callback(command("GET", copy), _SideRead(read, "copy_read", make_copy).settle)
             node.shared_link(profile).send(side)
         return True
 
@@ -154,11 +155,24 @@ class _Replica:
         self.at = max((at for offset, at in self._goals if offset <= reached), default=-inf)
 
 
-def _return(read: Miss, place: str, on_nil: Callable[[], None] | None, reply: bytes) -> None:
-    """Anything but a value sends the read to its primary after all."""
-    found = not is_error(reply) and not is_nil(reply)
-    if found:
-        read.rule.counters.count_origin(place)
-    elif on_nil and not is_error(reply):
-        on_nil()
-    read.return_from_aside(reply if found else None)
+class _SideRead:
+    """Anything but a value in time sends the read to its primary after all."""
+
+    def __init__(self, read: Miss, event: str, on_nil: Callable[[], None] | None) -> None:
+        self._read: Miss | None = read
+        self._event = event
+        self._on_nil = on_nil
+        patience = min(read.rule.max_staleness, _PATIENCE_SECONDS)
+        self._timer = asyncio.get_running_loop().call_later(patience, self.settle, b"-late")
+
+    def settle(self, reply: bytes) -> None:
+        read, self._read = self._read, None
+        if read is None:
+            return
+        self._timer.cancel()
+        found = not is_error(reply) and not is_nil(reply)
+        if found:
+            read.rule.counters.count_origin(self._event)
+        elif self._on_nil and not is_error(reply):
+            self._on_nil()
+        read.return_from_aside(reply if found else None)

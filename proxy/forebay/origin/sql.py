@@ -10,7 +10,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from forebay.identity.files import FileError
-from forebay.origin.sources import ID_BATCH, MAX_VALUE_BYTES, OriginError
+from forebay.origin.sources import ID_BATCH, MAX_VALUE_BYTES, OriginError, UnusableAnswerError
 
 
 class SqlSource:
@@ -27,6 +27,8 @@ class SqlSource:
         )
         self._reader = self._engine.execution_options(isolation_level="AUTOCOMMIT")
         self._query = text(re.sub(r"'\{id\}'|\{id\}", ":id", query))
+        if query and self._query.compile().params.keys() != {"id"}:
+            raise FileError("rule.loader.query: :id must stand by itself, as in CAST(:id AS int)")
 
     async def fetch(self, identifier: bytes) -> bytes | None:
         try:
@@ -38,15 +40,17 @@ class SqlSource:
         try:
             async with self._reader.connect() as connection:
                 row = (await connection.execute(self._query, {"id": parameter})).first()
-        except (SQLAlchemyError, OSError) as error:
+        except Exception as error:  # drivers raise all kinds
             if _is_about_the_id(error):
                 return None
             raise _origin_error(error) from None
         if row is None or tuple(row) == (None,):
             return None
+        if len(set(row._fields)) < len(row):
+            raise OriginError("two columns of the query have one name; give them aliases")
         value = as_bytes(row[0] if len(row) == 1 else row._asdict())
         if len(value) > MAX_VALUE_BYTES:
-            raise OriginError(f"the value is over {MAX_VALUE_BYTES >> 20} MiB")
+            raise UnusableAnswerError(f"the value is over {MAX_VALUE_BYTES >> 20} MiB")
         return value
 
     async def identifiers(self, query: str) -> AsyncIterator[list[bytes]]:
@@ -55,7 +59,7 @@ class SqlSource:
                 rows = await connection.stream(text(query))
                 async for batch in rows.partitions(ID_BATCH):
                     yield [as_bytes(row[0]) for row in batch if row[0] is not None]
-        except (SQLAlchemyError, OSError) as error:
+        except Exception as error:  # drivers raise all kinds
             raise _origin_error(error) from None
 
     async def close(self) -> None:

@@ -49,7 +49,7 @@ class Miss(Request):
 
     def is_followed_by_own_write(self) -> bool:
         """If so, a second look at the key would show the client its own future."""
-        raise NotImplementedError
+        return False
 
     def conclude(self, outcome: str, reply: bytes | None) -> None:
         self.rule.counters.count_rebuild(outcome)

@@ -25,7 +25,6 @@ MAX_QUEUED_REPLIES: Final = 32768
 _TIGHT_SHIFT: Final = 7  # when buffers are tight, a client's allowances are divided by 128
 _REQUEST_BYTES: Final = 250
 _WRITE_AT_BYTES: Final = 256 * 1024
-_BACKLOG_BYTES: Final = 32 * 1024 * 1024
 _BACKLOG_PATIENCE_SECONDS: Final = 1.0
 
 
@@ -105,7 +104,7 @@ class Client(Waiter):
             return True
         return not in_transaction and (
             self.queue_length >= MAX_QUEUED_REPLIES >> shrink
-            or self.promised >= _BACKLOG_BYTES >> shrink
+            or self.promised >= self._backlog_limit() // 8
         )
 
     def expect(self, request: Request) -> None:
@@ -187,7 +186,8 @@ class Client(Waiter):
         context.count_intake(len(data))
 
     def _backlog_limit(self) -> i64:
-        return _BACKLOG_BYTES >> _TIGHT_SHIFT if self.topology.context.is_tight else _BACKLOG_BYTES
+        context = self.topology.context
+        return context.max_buffers // 8 >> (_TIGHT_SHIFT if context.is_tight else 0)
 
     def unread(self) -> i64:
         return 0 if self.transport is None else self.outbox.unsent(self.transport)

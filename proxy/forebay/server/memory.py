@@ -27,7 +27,7 @@ class Buffers:
         self._clients = clients
         self._gate = gate
         topology.context.recount = self.recount
-        topology.context.max_bytes_in_flight = limit // 4
+        topology.context.max_buffers = limit
 
     def recount(self) -> int:
         """Frees the largest holders until the rest fits, and returns the size of that."""

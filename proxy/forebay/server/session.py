@@ -146,9 +146,9 @@ class Session(Connection):
         if self.standing.resume_at > now:
             return self._sleep(self.standing.resume_at - now)
         context = self.topology.context
-        if context.bytes_in_flight > context.max_bytes_in_flight and self._is_bulky(spec):
+        if context.bytes_in_flight > context.max_buffers // 4 and self._is_bulky(spec):
             return self._sleep(_RETRY_SECONDS)
-        if self.reads_aside and spec.effect != READS:
+        if (self.reads_aside or self.loads_awaited) and spec.effect != READS:
             return False
         if self._transaction is not None:
             return self._start_in_transaction(self._transaction, spec)

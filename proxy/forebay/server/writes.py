@@ -24,7 +24,7 @@ from forebay.upstream.redirects import is_outage
 from forebay.upstream.request import NOBODY
 
 MAX_REWRITTEN_BYTES: Final = 16 * 1024 * 1024
-_CREATING: Final = (b"set", b"setex", b"psetex", b"setnx", b"mset", b"msetnx", b"getset", b"")
+_CREATE_NOTHING: Final = frozenset(b"del unlink getdel getex expire pexpire persist".split())
 
 
 @final
@@ -98,7 +98,7 @@ class Write(Upkeep):
 
     def _include_plain(self, spec: Spec, frame: bytes, key: bytes, rule: Rule) -> None:
         self._plain_keys.append(key)
-        if rule.announces and spec.name in _CREATING:
+        if rule.announces and spec.name not in _CREATE_NOTHING:
             self._path.rebuilds.shield(rule).was_set(key)
         if spec.sets_string and not rule.mode:
             self._path.advisor.was_set(key)
@@ -119,7 +119,7 @@ class Write(Upkeep):
         if name in (b"set", b"setex", b"psetex") and sets_null(name, words, rule):
             rule.counters.sets += 1
             return cap_ttl(name, words, rule, time.time())
-        if rule.announces and name in _CREATING:
+        if rule.announces and name not in _CREATE_NOTHING:
             self._path.rebuilds.shield(rule).was_set(key)
         if name in (b"set", b"setex", b"psetex"):
             place = ttl_place(name, words, rule)

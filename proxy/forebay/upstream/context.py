@@ -27,7 +27,7 @@ class Context:
         self.redirects: dict[str, int] = {}
         self.is_tight = False  # buffers are more than half full, so clients get less slack
         self.bytes_in_flight: i64 = 0  # of commands, which closing their clients does not free
-        self.max_bytes_in_flight: i64 = 2**62
+        self.max_buffers: i64 = 2**62
         self.bytes_until_recount: i64 = 0
         self.recount: Callable[[], int] | None = None
 

@@ -202,7 +202,7 @@ class Link(Job):
 
     def connection_made(self, transport: object) -> None:
         self._transport = cast(Transport, transport)
-        if self.closed:
+        if self.closed or self._transport.is_closing():  # the loop may be shutting down
             self._transport.abort()
             return
         if self.endpoint.port:
