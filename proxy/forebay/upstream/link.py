@@ -3,7 +3,7 @@ the link closes and fails what it holds: a reply can never reach the wrong reque
 
 import os
 import socket
-from asyncio import Transport
+from asyncio import CancelledError, Transport
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
@@ -196,13 +196,16 @@ class Link(Job):
                 await loop.create_unix_connection(self._protocol, endpoint.host)
         except (OSError, ValueError) as error:
             self.close(f"cannot connect to {endpoint.label()}: {describe(error)}")
+        except CancelledError:  # the loop is ending, and has closed the socket without a word
+            self.close("Forebay is stopping")
+            raise
 
     def _protocol(self) -> Any:
         return self  # a compiled class cannot inherit from asyncio.Protocol
 
     def connection_made(self, transport: object) -> None:
         self._transport = cast(Transport, transport)
-        if self.closed or self._transport.is_closing():  # the loop may be shutting down
+        if self.closed:
             self._transport.abort()
             return
         if self.endpoint.port:
