@@ -75,8 +75,8 @@ class Relay(Closing):
                     near.close()
                 else:
                     passage = Passage(near, far)
-                    passage.start()
                     self._passages = [*self.passages(), passage]
+                    passage.start()
 
     def passages(self, tracking=None):
         return [
