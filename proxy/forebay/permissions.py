@@ -21,6 +21,7 @@ _PERMITTED = (
     b"-ERR wrong number",
     b"-ERR no such key",
     b"-WRONGTYPE",
+    b"-ERR unknown command 'hpttl'",  # then no field can have a TTL
 )
 # Those that cannot be tried harmlessly write a key that nobody reads, and the last removes it.
 _ORIGIN = (
@@ -65,7 +66,7 @@ def _features(topology: Topology, node: Node, rules: list[RuleSettings]) -> Iter
     unused = secrets.token_hex(8).encode()
     yield _Feature("routing", "command" + ", cluster nodes" * topology.clustered)
     yield _Feature("local cache", "client tracking on, ping, pttl KEY", tag + unused)
-    if topology.table.is_described and topology.table.knows(b"hpttl"):
+    if topology.table.knows(b"hpttl"):
         yield _Feature("local cache for hashes", "hpttl KEY fields 1 f", tag + unused)
     yield _Feature("noticing a SWAPDB or a demotion", "info replication")
     for rule in rules:

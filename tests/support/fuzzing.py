@@ -73,6 +73,9 @@ def check_requests(stream, judge):
         and not {arguments(frame)[0].lower() for frame in frames} & _NOT_COMPARABLE
     ):
         theirs, ours = judge.answer(stream), judge.answer(b"".join(frames)) + refusal
+        if b"\0" in stream and not refusal:
+            # At a NUL in a length, Redis 7 waits for good and Redis 8 refuses. Neither runs more.
+            theirs = theirs.partition(b"-ERR Protocol error")[0]
         assert theirs == ours, (stream, theirs, ours)
 
 
