@@ -97,7 +97,8 @@ def test_a_password_that_upstream_begins_or_ceases_to_ask_for_applies(start, kee
     assert sidecar.wire().call("SET other 1").startswith(b"-NOAUTH")
     assert sidecar.client(password="pw").get("k") == b"1"
     upstream.server.run("CONFIG", "SET", "requirepass", "")
-    eventually(lambda: sidecar.wire().call(["SET", "k", "x" * 20_000]) == OK)
+    # A handshake shows it at once, so the limits from before a login no longer apply.
+    assert sidecar.wire(3).call(["SET", "k", "x" * 20_000]) == OK
 
 
 @pytest.mark.parametrize("kind", [Standalone, Cluster])

@@ -96,13 +96,15 @@ class _RejectionSample(Request):
             return
         self._rule.counters.samples += 1
         if reply != b":-2\r\n":
-            self._coherence.topology.context.loop.call_later(self._rule.max_staleness, self._judge)
+            bound, loop = self._rule.max_staleness, self._coherence.topology.context.loop
+            loop.call_later(bound, self._judge, monotonic() + bound)
 
-    def _judge(self) -> None:
+    def _judge(self, due: float) -> None:
+        now = max(monotonic(), due)  # the loop's timers can be early
         filters, rule = self._coherence.filters, self._rule
         # A filter that was built since then would rightly lack a key that is gone again.
         if filters.generation == self._generation and filters.says_absent(
-            rule, self._key, self._scope, monotonic(), self._coherence.blind_write_at
+            rule, self._key, self._scope, now, self._coherence.blind_write_at
         ):
             report_violation(rule)
             filters.add(rule, self._key)

@@ -27,9 +27,8 @@ async def watch_open_access(topology: Topology) -> None:
         call.more_replies = 1
         topology.home.shared_link(_PLAIN).send(call)
         reply = await call.result
-        if reply == OK and topology.needs_password:
-            topology.needs_password = False
-            topology.own_profile = topology.profile
+        if reply == OK:
+            topology.note_open_access()
         elif reply.startswith(b"-NOAUTH"):
             _lock_out(topology)
 

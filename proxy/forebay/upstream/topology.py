@@ -154,6 +154,13 @@ class Topology:
         for node in [*self.nodes.values(), *self.retiring]:
             node.tick(now)
 
+    def note_open_access(self) -> None:
+        """Upstream has served a link that never logged in."""
+        if self.needs_password:
+            self.needs_password = False
+            self.own_profile = self.profile
+            self.stale.set()
+
     def reconsider(self) -> None:
         """Upstream may have become another server, with other commands."""
         self.table_current = False

@@ -119,6 +119,8 @@ class LoginCommands:
             reply = await Lane(client.topology, profile, NOBODY).call(pack(words), NO_SLOT)
             if not is_error(reply):
                 self._fallback.remember_login(login, reply)
+                if profile.credentials is None:
+                    client.topology.note_open_access()
             elif not is_outage(reply):
                 self._fallback.forget_login(login)
             if known is None or not is_outage(reply):

@@ -42,6 +42,8 @@ class BuiltIns:
             verdict = await client.lane.call(command("PING"), NO_SLOT)
             if verdict.startswith(b"-NOAUTH"):
                 return verdict
+            if verdict == b"+PONG\r\n" and client.lane.profile.credentials is None:
+                client.topology.note_open_access()
         handler = self._handlers.get(spec.name) or self._handlers.get(spec.name.partition(b"|")[0])
         if handler is not None:
             return await handler(client, arguments(frame))
