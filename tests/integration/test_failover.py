@@ -3,6 +3,8 @@
 How soon service is back after a crash is measured by `python -m bench.failover`.
 """
 
+import threading
+
 import pytest
 
 from support import eventually
@@ -176,6 +178,21 @@ def test_nodes_may_be_announced_by_name_or_by_port_alone(start, keep, endpoint):
     assert wire.call("GET a") == bulk(1)
     cluster.finish_move(slot("a"), target)
     assert wire.call("GET a") == bulk(1)
+
+
+def test_a_demotion_before_the_first_probe_is_followed(start, keep):
+    old, new = keep(Standalone()).server, keep(Standalone()).server
+    service, demoted = keep(Relay(old.port)), threading.Event()
+    service.before_sending = lambda commands: b"commandstats" in commands and demoted.wait()
+    wire = start(service).wire()
+    assert wire.call("SET k 1") == OK
+    eventually(lambda: any(b"commandstats" in each.sent for each in service.passages()))
+    service.target = new.port
+    old.client.replicaof("127.0.0.1", new.port)
+    demoted.set()
+    eventually(lambda: any(each["name"] == "forebay-link" for each in new.client.client_list()))
+    assert wire.call("SET k 2") == OK
+    assert new.client.get("k") == b"2"
 
 
 def test_a_script_that_ran_on_a_demoted_primary_is_not_run_again(start, keep):

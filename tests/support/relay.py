@@ -11,7 +11,8 @@ from support.servers import Closing, free_port
 class Passage:
     """One relayed connection."""
 
-    def __init__(self, near, far):
+    def __init__(self, near, far, before_sending):
+        self._before_sending = before_sending
         self.sent = b""  # the start of what the sidecar sent
         self.replies_flow = threading.Event()
         self.replies_flow.set()
@@ -34,8 +35,9 @@ class Passage:
             while data := source.recv(1 << 16):
                 if is_reply:
                     self.replies_flow.wait()
-                elif len(self.sent) < 4096:
-                    self.sent += data
+                else:
+                    self.sent += data if len(self.sent) < 4096 else b""
+                    self._before_sending(data)
                 if self.delay:
                     time.sleep(self.delay)
                 if not self.blackholed:
@@ -61,6 +63,7 @@ class Relay(Closing):
         self.target = target
         self.port = port or free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
+        self.before_sending = lambda commands: None  # may block, to hold them up
         self._passages = []
         self._listener = socket.create_server(("127.0.0.1", self.port))
         threading.Thread(target=self._accept, daemon=True).start()
@@ -74,7 +77,7 @@ class Relay(Closing):
                 except OSError:
                     near.close()
                 else:
-                    passage = Passage(near, far)
+                    passage = Passage(near, far, self.before_sending)
                     self._passages = [*self.passages(), passage]
                     passage.start()
 

@@ -133,7 +133,7 @@ class Transaction:
     def _give_verdicts(self, replies: list[bytes]) -> None:
         topology = self._client.topology
         # Where a command runs is decided at EXEC, unless the one server is a replica for good.
-        routed = topology.clustered or topology.home.was_primary
+        routed = topology.clustered or not topology.home.is_replica()
         for place, reply in zip(self._places, replies, strict=False):
             verdict = reply
             if routed and reply.startswith(_ABOUT_ROUTING) and self._verdicts:

@@ -309,7 +309,7 @@ class Lane(Sender):
         if request.detoured:
             return False
         if not node.retired and not self._left_demoted:
-            if not node.was_primary:
+            if node.is_replica():
                 return False
             topology.redial()
         self._left_demoted = self.follows_redirects

@@ -10,7 +10,7 @@ from forebay.commands.slots import SLOT_COUNT
 from forebay.resp.encoding import command
 from forebay.resp.replies import is_error
 from forebay.upstream.link import Link
-from forebay.upstream.node import Node
+from forebay.upstream.node import Node, info_field
 from forebay.upstream.request import Call
 from forebay.upstream.topology import Topology
 from forebay.upstream.waiting import wait_for_event
@@ -23,7 +23,6 @@ RETRY_SECONDS = 0.1
 _ALL = [(0, SLOT_COUNT - 1)]
 _INFO = command("INFO", "replication", "commandstats")
 CLUSTER_NODES = command("CLUSTER", "NODES")
-_ROLE = re.compile(rb"^role:(\w+)", re.MULTILINE)
 _SWAPS = re.compile(rb"^cmdstat_swapdb:calls=(\d+)", re.MULTILINE)
 _MYSELF = re.compile(rb" myself,(\S+) (?:\S+ ){4}\S+(.*)")
 _OWNED = re.compile(rb" (\d+)(?:-(\d+))?")
@@ -97,18 +96,17 @@ class Monitor:
             topology.reconsider()
         if all(is_error(reply) for reply in replies):
             return
-        role, slots = _found(_ROLE, replies[0]), own_slots(replies[-1])
+        role, slots = info_field(replies[0], b"role"), own_slots(replies[-1])
         state = (role, _found(_SWAPS, replies[0]), slots)
         known, self._state = self._state, state
         topology.set_leaving(node, [int(slot) for slot in _LEAVING.findall(slots)])
-        if known is None:
-            node.was_primary = role != b"slave"
-        elif known != state:
+        was_primary, node.role = node.role == b"master", role
+        demoted = was_primary and node.is_replica()
+        if demoted or known not in (None, state):
             node.unsettle()
             topology.stale.set()
-            if (known[0], role) == (b"master", b"slave") and not topology.clustered:
+            if demoted and not topology.clustered:
                 topology.redial()
-            node.was_primary = role != b"slave"
             return
         if node.era != era or b"[" in slots or any(map(is_error, replies)):
             return

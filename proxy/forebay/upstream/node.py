@@ -33,7 +33,7 @@ class Node:
         self.links: set[Link] = set()
         self.down = ""  # the circuit breaker: while there is a cause here, requests fail at once
         self.retired = False
-        self.was_primary = True
+        self.role = b""  # as last seen, which is before any client's command is answered
         # Rises with each change that Redis does not announce: role, slots, swapped databases.
         self.era: i64 = 0
         # When the last probe was sent that found no such change and no slot on the move.
@@ -98,6 +98,9 @@ class Node:
         else:
             link.send(_Reset(self, link))
 
+    def is_replica(self) -> bool:
+        return self.role == b"slave"
+
     def is_in_use(self) -> bool:
         return bool(self._shared) or any(link.listener is not None for link in self.links)
 
@@ -151,16 +154,20 @@ class Node:
             self.probe_soon()
 
 
+def info_field(info: bytes, name: bytes) -> bytes:
+    return info.partition(b"\n%b:" % name)[2].partition(b"\r")[0]
+
+
 @final
 class _Recognize(Request):
     def __init__(self, node: Node) -> None:
-        super().__init__(command(b"INFO", b"server"))
+        super().__init__(command(b"INFO", b"server", b"replication"))
         self.node = node
 
     def settle(self, reply: bytes) -> None:
         node = self.node
-        run_id = reply.partition(b"\nrun_id:")[2].partition(b"\r")[0]
-        known, node.run_id = node.run_id, run_id or node.run_id
+        node.role = node.role or info_field(reply, b"role")  # a change is the monitor's to act on
+        known, node.run_id = node.run_id, info_field(reply, b"run_id") or node.run_id
         if known and known != node.run_id and node.on_replaced is not None:
             node.on_replaced(node)
 
