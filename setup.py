@@ -18,11 +18,12 @@ REQUEST_PATH = {
     "cache": "admission jitter nulls rules store",
     "guards": "anomalies audit policy rate scopes standing",
     "insight": "big_keys prefixes shadow",
-    "upstream": "batch context endpoint lane link node redirects request split topology",
-    "coherence": "coherence fences fills keyspace sampling tracker view",
+    "upstream": "batch context endpoint handshake lane link node queue redirects request route "
+    "split topology",
+    "coherence": "coherence fences fills keyspace sampling streaks tracker view",
     "rebuild": "companions leases miss rebuilds restraint second_delete shield",
-    "server": "client connection fallback forwarding gate local memory multi_read outbox own_links "
-    "reads services session subscriptions writes",
+    "server": "client connection delivery fallback forwarding gate local memory multi_read outbox "
+    "own_links reads services session subscriptions writes",
 }
 
 

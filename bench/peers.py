@@ -93,7 +93,8 @@ def compare(workload, standalone, cluster, options):
         for place, (name, result) in enumerate(results.items()):
             ratio = result.per_cpu_second / results["twemproxy"].per_cpu_second
             proxy = rivals[name].proxy
-            own = f"{result.proxy_microseconds:.2f} | {targets.resident_mib(proxy):.0f}" if proxy else "|"
+            cost = result.proxy_microseconds
+            own = f"{cost:.2f} | {targets.resident_mib(proxy):.0f}" if proxy else "|"
             print(
                 f"| {'' if place else workload.name} | {name} | {result.per_cpu_second:,.0f} "
                 f"| {ratio:.2f} | {result.per_second:,.0f} | {result.p50:.3f} | {result.p99:.3f} "

@@ -47,13 +47,15 @@ class Replay:
     def __init__(self, pipelines, connections=50, seconds=1.0, protocol=2, tls=None):
         self._pipelines = pipelines
         self._connections, self._seconds = connections, seconds
-        self._protocol, self._tls = protocol, tls
+        self._protocol = protocol
+        self._tls = tls or {}  # for the ports that need one, a context
         self._wires = {}  # by port. Kept between rounds, so that connecting is not measured
         self._upcoming = {}
 
     def __call__(self, port):
         if port not in self._wires:
-            wires = (Wire(port, self._protocol, self._tls) for _ in range(self._connections))
+            tls = self._tls.get(port)
+            wires = (Wire(port, self._protocol, tls) for _ in range(self._connections))
             self._wires[port] = {wire.socket.fileno(): wire.socket for wire in wires}
             self._upcoming[port] = cycle(self._pipelines)
         with select.epoll() as poller:

@@ -24,6 +24,10 @@ from support.sidecar import Sidecar
 SETUPS = {"direct": None, "no rule": (), "rule": ("--cache-prefix", "page:")}
 
 
+def read_trace(path):
+    return [number for (number,) in struct.iter_unpack(">i", lzma.decompress(path.read_bytes()))]
+
+
 def origin(number):
     return (b"page %d " % number).ljust(256, b".")
 
@@ -64,8 +68,7 @@ def main():
     parser.add_argument("trace", type=Path)
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
-    data = lzma.decompress(options.trace.read_bytes())
-    numbers = [number for (number,) in struct.iter_unpack(">i", data)]
+    numbers = read_trace(options.trace)
     print(f"{len(numbers):,} reads of {len(set(numbers)):,} keys, {options.threads} at a time\n")
     print("| Upstream | Through | Wrong | Origin queries | Local | Redis commands | Seconds |")
     print("|---|---|--:|--:|--:|--:|--:|")

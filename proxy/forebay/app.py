@@ -53,6 +53,8 @@ _Bound = TypeVar("_Bound")
 
 log = logging.getLogger(__name__)
 
+_YOUNG_OBJECTS = 10_000  # more than are in flight under load, so that the collector leaves them be
+
 
 class StartError(Exception):
     pass
@@ -80,6 +82,7 @@ async def serve(
         server, address = await _bind(settings.listen, "--listen", listening)
         admin.accepting = True
         gc.freeze()  # what exists now lives for good, so the collector need not walk it again
+        gc.set_threshold(_YOUNG_OBJECTS)
         announce(address, admin_address)
         await stopping.wait()
         log.info("stopping")

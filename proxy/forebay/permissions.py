@@ -1,6 +1,5 @@
 """Tries each feature's commands on every primary, in forms that touch nobody's data."""
 
-import re
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,8 +8,10 @@ from forebay.commands.slots import slot_tags
 from forebay.config.settings import RuleSettings
 from forebay.rebuild.companions import companion_of
 from forebay.resp.encoding import command
+from forebay.resp.replies import without_arguments
 from forebay.upstream.node import Node
 from forebay.upstream.redirects import is_outage
+from forebay.upstream.scanning import literal_pattern
 from forebay.upstream.topology import Topology
 
 # Upstream checks permission first, so these mean that it was given.
@@ -73,7 +74,7 @@ def _features(topology: Topology, node: Node, rules: list[RuleSettings]) -> Iter
         if rule.mode == "off":
             continue
         key, prefix = rule.prefix.encode() + tag + unused, repr(rule.prefix)
-        pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", rule.prefix) + "*"
+        pattern = literal_pattern(rule.prefix.encode()).decode() + "*"
         reads = "get KEY, psetex KEY 0 v, pexpire KEY 1"
         yield _Feature(f"{prefix} reads and jitter", reads, key, (f"~{pattern}",))
         yield _Feature(
@@ -105,7 +106,7 @@ async def _try(topology: Topology, node: Node, feature: _Feature, verdict: Verdi
         elif not reply.startswith(b"-") or reply.startswith(_PERMITTED):
             key_was_allowed = key_was_allowed or "KEY" in words
         else:
-            cause = reply[1:-2].decode(errors="replace").partition(", with args")[0]
+            cause = without_arguments(reply)[1:-2].decode(errors="replace")
             verdict.refusals.append(cause if is_outage(reply) else f"{name.upper()}: {cause}")
             key_was_allowed = True  # as far as is known
     link.close("it has served its purpose")

@@ -111,6 +111,7 @@ def _make_rule(settings: RuleSettings, mode: Mode) -> Rule:
         rule.fallback_value = settings.fallback_value
         rule.loads = settings.loader is not None
         rule.paces = not rule.loads and bool(settings.concurrency() or settings.origin.rate)
+        rule.keeps_sets = rule.max_staleness > 0 and not (rule.loads or rule.stale_if_error)
         rule.knows_ids = rule.announces
         rule.spreads = settings.read_replicas or settings.spread_copies
     return rule

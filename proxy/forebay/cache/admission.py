@@ -1,4 +1,10 @@
-"""Decides which keys are worth a fill: those read often, and written seldom."""
+"""Decides which keys are worth a fill: those that will be read again before they are written.
+
+Each rule keeps a score of how often that happens: every miss takes one off, and a key that comes
+back adds five. While the score is positive, the cache is a plain LRU. In a scan it turns negative
+within a few reads. Then a key must have been read before, and more often than the one that it
+would push out, as in TinyLFU. So it is with a bound of zero, where a hit saves less.
+"""
 
 from typing import Final
 
@@ -9,27 +15,59 @@ from forebay.cache.store import ENTRY_OVERHEAD, Entry, Store
 from forebay.sketches.frequency import FrequencySketch
 from forebay.sketches.hotkeys import HOT_READS
 
-# An unfenced hit saves a whole round trip. A fenced one saves only when the fence is shared.
 _READS_UNDER_RULE: Final = 2
+_READS_TO_EVICT: Final = 3  # the sketch takes some keys of a scan for seen once, but hardly twice
+_REUSE: Final = 5
+_MAX_SCORE: Final = 1024
 
 
 def reads_to_admit(max_staleness: float) -> i64:
     return _READS_UNDER_RULE if max_staleness > 0 else HOT_READS
 
 
+def note_reuse(rule: Rule) -> None:
+    rule.reuse = min(rule.reuse + _REUSE, _MAX_SCORE)
+
+
+def note_absence(rule: Rule) -> None:
+    """A first read found nothing. A SET is likely to follow, and to void a fill."""
+    rule.reuse -= _REUSE
+
+
 def admits_new(
-    store: Store, sketch: FrequencySketch, name: bytes, rule: Rule, reads: i64, now: float
+    store: Store,
+    sketch: FrequencySketch,
+    name: bytes,
+    rule: Rule,
+    reads: i64,
+    replaces_read: bool,
+    now: float,
 ) -> bool:
     """`name` is a string's key, or the whole command that reads a hash."""
-    if reads < reads_to_admit(rule.max_staleness) or rule.observed:
+    is_lru = rule.max_staleness > 0 and _score_miss(store, rule, reads)
+    if reads < (1 if is_lru and replaces_read else reads_to_admit(rule.max_staleness)):
         return False
-    if 2 * (ENTRY_OVERHEAD + len(name)) > store.max_entry_bytes:
+    if rule.observed or 2 * (ENTRY_OVERHEAD + len(name)) > store.max_entry_bytes:
         return False
     victim = store.oldest
     if victim is None or not store.is_full() or victim.current(now) is None:
         return True
-    # A scan of cold keys must not push out the keys that are in use.
-    return reads >= sketch.estimate(victim.key)
+    if is_lru:
+        wins = reads > 1 or victim.hits < HOT_READS
+    else:
+        wins = reads >= _READS_TO_EVICT and reads > sketch.estimate(victim.key)
+    if not wins:
+        store.touch(victim)  # or one such key would bar the way for good
+    return wins
+
+
+def _score_miss(store: Store, rule: Rule, reads: i64) -> bool:
+    if reads == _READS_UNDER_RULE and rule.reuse <= 0:
+        note_reuse(rule)
+    # The limit is how many keys of a scan get in, so it is lower where they would evict others.
+    limit = min(store.count // 8 + 8, _MAX_SCORE) if store.is_full() else _MAX_SCORE
+    rule.reuse = max(-limit, min(rule.reuse - 1, limit))
+    return rule.reuse > 0
 
 
 def admits_again(entry: Entry) -> bool:

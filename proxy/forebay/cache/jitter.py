@@ -29,6 +29,15 @@ def ttl_place(name: bytes, arguments: list[bytes], rule: Rule) -> int:
     return found
 
 
+def milliseconds_at(arguments: list[bytes], place: int) -> int:
+    in_seconds = arguments[_unit_place(place)].upper() in _IN_MILLISECONDS
+    return (parse_integer(arguments[place]) or 0) * (1000 if in_seconds else 1)
+
+
+def _unit_place(place: int) -> int:
+    return 0 if place == 2 else place - 1
+
+
 def jitter_span(rule: Rule, ttl: int) -> float:
     """The most that may be added to a TTL, both in milliseconds."""
     return rule.jitter_fixed * 1000 + min(rule.jitter_share * ttl, MAX_SHARE_SECONDS * 1000)
@@ -36,15 +45,13 @@ def jitter_span(rule: Rule, ttl: int) -> float:
 
 def add_jitter(arguments: list[bytes], place: int, rule: Rule, random: Callable[[], float]) -> bool:
     """Rewrites the TTL at `place` in milliseconds, so that short ones spread as well."""
-    unit_place = 0 if place == 2 else place - 1
-    finer_unit = _IN_MILLISECONDS.get(arguments[unit_place].upper())
-    ttl = (parse_integer(arguments[place]) or 0) * (1 if finer_unit is None else 1000)
+    ttl = milliseconds_at(arguments, place)
     if not 0 < ttl < _MAX_TTL_MS:
         return False
     span = jitter_span(rule, ttl)
     if span < 1:
         return False
     arguments[place] = b"%d" % (ttl + int(random() * span))
-    if finer_unit is not None:
-        arguments[unit_place] = finer_unit
+    unit = arguments[_unit_place(place)]
+    arguments[_unit_place(place)] = _IN_MILLISECONDS.get(unit.upper(), unit)
     return True

@@ -64,6 +64,7 @@ class Rule:
         self.lease = 0.0
         self.rebuild_wait = 0.0
         self.fills_with_nx = False
+        self.keeps_sets = False  # a SET's value may serve as the local copy
         self.stale_if_error = 0.0
         self.double_delete = 0.0
         self.bloom = False  # whether the filter is wanted now
@@ -78,6 +79,7 @@ class Rule:
         self.announces = False
         self.knows_ids = False
         self.spreads = False
+        self.reuse: i64 = 0  # admission's score
         self.counters = Counters()
 
     def has_shield(self) -> bool:

@@ -12,8 +12,10 @@ from mypy_extensions import i64, mypyc_attr
 from forebay.cache.rules import Rule, Rules
 
 # The entry, its dictionary slot, and the headers and padding of two bytes objects.
-ENTRY_OVERHEAD: Final = 340
+ENTRY_OVERHEAD: Final = 364
+SOON_SECONDS: Final = 60.0  # a key with less to live gets its grace copy without delay
 _HASH_READ_OVERHEAD: Final = 330  # the command, and at worst a set of its own in `of_hash`
+_STREAK_OVERHEAD: Final = 64
 _HITS_THAT_PAY: Final = 3  # a fill costs Redis two commands and an invalidation
 _MAX_PENALTY: Final = 1024
 _SWEEP_STEP: Final = 1000
@@ -34,6 +36,19 @@ class Source:
 
 
 _NO_SOURCE: Final = Source()
+WRITTEN_HERE: Final = Source()  # for a reply that was taken from a SET, which nothing announces
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Streak:
+    """SETs of one key that were answered in quick succession on one link, and no other write."""
+
+    def __init__(self, link: i64, now: float) -> None:
+        self.link = link
+        self.began_at = now
+        self.ends_at = now  # unless another SET is answered by then
+        self.length: i64 = 0
 
 
 @final
@@ -81,12 +96,15 @@ class Entry:
         self.deadline = 0.0
         self.fenced_at = -inf  # for a fence that proved this key alone
         self.refuted_at = inf  # when a sampled read got another reply from Redis
+        self.read_at = -inf  # when upstream last let this user read the key
+        self.streak: Streak | None = None
         self.hits: i64 = 0
         self.filler: Source | None = None  # set while a fill is on its way
         self.version: i64 = 0  # a fill that began under another version is dropped
         self.penalty: i64 = 0
         self.reads_to_skip: i64 = 0
         self.size: i64 = 0
+        self.linked_at: i64 = 0
         self.newer: Entry | None = None
         self.older: Entry | None = None
 
@@ -116,6 +134,7 @@ class Store:
         self.used: i64 = 0
         self.count: i64 = 0
         self.evictions: i64 = 0
+        self._linked: i64 = 0  # bytes that have gone to the head of the list so far
         self._newest: Entry | None = None
         self.oldest: Entry | None = None
 
@@ -154,6 +173,9 @@ class Store:
         size: i64 = ENTRY_OVERHEAD + len(entry.key) + (0 if reply is None else len(reply))
         if entry.command:
             size += _HASH_READ_OVERHEAD + len(entry.command)
+        if entry.streak is not None:
+            size += _STREAK_OVERHEAD
+        self._linked += max(size - entry.size, 0)
         self.used += size - entry.size
         entry.size = size
         while self.used > self.max_bytes and self.oldest is not None:
@@ -165,10 +187,18 @@ class Store:
             self._unlink(entry)
             self._link(entry)
 
-    def void_key(self, shelf: Shelf, key: bytes) -> None:
+    def touch_if_aging(self, entry: Entry) -> None:
+        """A move costs three cache misses, and changes little in the newest eighth."""
+        if self._linked - entry.linked_at > self.max_bytes >> 3:
+            self.touch(entry)
+
+    def void_key(self, shelf: Shelf, key: bytes, announced: bool) -> None:
         entry = shelf.strings.get(key)
-        if entry is not None:
+        if entry is not None and not announced:
+            entry.streak = None
             self.void(entry)
+        elif entry is not None and (entry.source is not WRITTEN_HERE or entry.filler is not None):
+            self.void(entry)  # the announcement of a SET must not undo the copy taken from it
         if shelf.of_hash and key in shelf.of_hash:
             for hash_read in shelf.of_hash.pop(key):
                 self.void(hash_read)
@@ -205,6 +235,8 @@ class Store:
 
     def _link(self, entry: Entry) -> None:
         newest = self._newest
+        self._linked += entry.size
+        entry.linked_at = self._linked
         entry.newer = None
         entry.older = newest
         if newest is None:

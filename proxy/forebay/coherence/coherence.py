@@ -11,13 +11,20 @@ from forebay.cache.store import Store
 from forebay.coherence.keyspace import KeyspaceFilters
 from forebay.coherence.tracker import Tracker
 from forebay.coherence.view import View
-from forebay.commands.slots import NO_SLOT, slot_of
 from forebay.upstream.endpoint import Profile
 from forebay.upstream.node import IDLE_SECONDS
 from forebay.upstream.topology import Topology
 
 MAX_TRACKED_VIEWS: Final = 16
 _KEEPALIVE_SECONDS: Final = 1.0
+
+
+def count_down(counts: dict[bytes, int], key: bytes) -> None:
+    left = counts[key] - 1
+    if left:
+        counts[key] = left
+    else:
+        del counts[key]
 
 
 @final
@@ -34,12 +41,11 @@ class Coherence:
         self.filters = filters
         self.max_age = max_age
         self.tracked: list[View] = []
-        # Keys under a rule with a write in flight. They are not filled, so the client that
-        # pipelines a read behind its write cannot find the old value here.
+        # Keys under a rule with a write in flight, whose fills would be in vain.
         self.writing: dict[bytes, int] = {}
         # When a write with unknown keys was last answered. Local answers need a later fence.
         self.blind_write_at = float("-inf")
-        self.fences_blind_writes = False  # at once, since after an outage begins it is too late
+        self.serves_old_copies = False  # some rule has `stale_if_error`
         self.on_announcement: list[Callable[[bytes, View], None]] = []
         self.fences = 0
         self.invalidations = 0
@@ -59,9 +65,6 @@ class Coherence:
 
     def views(self) -> list[View]:
         return list(self._views.values())
-
-    def slot_of(self, key: bytes) -> i64:
-        return slot_of(key) if self.topology.clustered else NO_SLOT
 
     def tracker(self, view: View, slot: i64, now: float) -> Tracker | None:
         """A working tracker for the slot's node, started if need be."""
@@ -90,27 +93,25 @@ class Coherence:
 
     def write_sent(self, key: bytes, rule: Rule) -> None:
         self.writing[key] = self.writing.get(key, 0) + 1
-        self.void(key)
         if rule.bloom:
             self.filters.add(rule, key)
 
     def write_answered(self, key: bytes, rule: Rule) -> None:
-        others = self.writing.pop(key) - 1
-        if others:
-            self.writing[key] = others
+        count_down(self.writing, key)
+        self.void(key)
         if rule.bloom:
             self.filters.add(rule, key)  # a rebuild may have begun since it was sent
 
     def void(self, key: bytes) -> None:
         for view in self.tracked:
-            self.store.void_key(view.shelf, key)
+            self.store.void_key(view.shelf, key, False)
 
     def blind_write_answered(self, slot: i64) -> None:
         now = self.blind_write_at = monotonic()
         if self.topology.clustered:
             for node in self.topology.primaries if slot < 0 else [self.topology.owner(slot)]:
                 node.blind_write_at = now
-        if self.fences_blind_writes:
+        if self.serves_old_copies:  # after an outage begins, it is too late for a fence
             for view in self.tracked:
                 for node, tracker in view.trackers.items():
                     is_concerned = node.blind_write_at == now or not self.topology.clustered

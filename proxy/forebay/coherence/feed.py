@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import random
-import re
 import secrets
 from math import inf
 from time import monotonic
@@ -15,6 +14,7 @@ from forebay.sketches.bloom import BloomFilter, bits_needed
 from forebay.upstream.endpoint import Profile
 from forebay.upstream.link import Link
 from forebay.upstream.node import Node
+from forebay.upstream.scanning import literal_pattern, scan
 from forebay.upstream.topology import Topology
 from forebay.upstream.waiting import spawn, wait_for_event
 
@@ -23,8 +23,6 @@ log = logging.getLogger(__name__)
 MIN_CAPACITY = 1 << 14
 MAX_FILTER_BYTES = 64 * 1024 * 1024
 REBUILD_SECONDS = 3600.0  # bounds how long a key that Redis created silently stays unknown
-_SCAN_COUNT = 1000
-_SCAN_REST = 3.0  # times as long as a step took
 _STAGGER_SECONDS = 0.5
 _MAX_RETRY_SECONDS = 60.0
 _POLL_SECONDS = 0.05
@@ -157,21 +155,15 @@ class _Feed:
             raise ReplyError(f"its keys need more than {MAX_FILTER_BYTES >> 20} MiB")
         era = node.era
         fresh = mirror.building = BloomFilter(self._capacity, rule.bloom_error_rate)
-        pattern = re.sub(rb"[\\*?\[\]]", rb"\\\g<0>", rule.prefix) + b"*"
-        cursor = b"0"
-        while mirror.building is fresh and node.era == era:
-            began = monotonic()
-            step = command("SCAN", cursor, "MATCH", pattern, "COUNT", _SCAN_COUNT)
-            cursor, keys = decode(await link.call(step))
+        async for keys in scan(link.call, literal_pattern(rule.prefix) + b"*"):
+            if mirror.building is not fresh or node.era != era:
+                return True
             for key in keys:
                 fresh.add(key)
             if fresh.count > fresh.capacity * 2 // 3:
                 return False
-            if cursor == b"0" and mirror.building is fresh:
-                mirror.filter, mirror.era = fresh, era
-                self._filters.generation += 1
-                self._capacity = max(MIN_CAPACITY, fresh.count * 2)
-                self._retry_seconds = 0.0
-                break
-            await asyncio.sleep((monotonic() - began) * _SCAN_REST)
+        mirror.filter, mirror.era = fresh, era
+        self._filters.generation += 1
+        self._capacity = max(MIN_CAPACITY, fresh.count * 2)
+        self._retry_seconds = 0.0
         return True

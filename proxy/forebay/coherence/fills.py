@@ -4,7 +4,7 @@ import random
 from time import monotonic
 from typing import Final, final
 
-from forebay.cache.store import Entry
+from forebay.cache.store import SOON_SECONDS, Entry
 from forebay.coherence.fences import Errand
 from forebay.coherence.tracker import Tracker
 from forebay.resp.encoding import NIL2, array, command, decode, pack
@@ -14,7 +14,6 @@ from forebay.upstream.link import MAX_SHARED_COMMAND_BYTES
 from forebay.upstream.redirects import is_outage
 
 _AGE_SPREAD: Final = 0.1
-_SOON_MS: Final = 60_000
 
 
 @final
@@ -103,9 +102,9 @@ class Fill(Errand):
         if ttl >= 0:
             lifetime = min(lifetime, (ttl - 1) / 1000)  # Redis announces expiry late
         entry.deadline = self._read_at + lifetime
-        entry.fenced_at = self._read_at
+        entry.fenced_at = entry.read_at = self._read_at
         entry.absent = ttl == -2
-        entry.expires_soon = 0 <= ttl < _SOON_MS
+        entry.expires_soon = 0 <= ttl < SOON_SECONDS * 1000
         entry.source = tracker
         entry.era = tracker.era
         tracker.store.put(entry, _in_resp2(self._value) if entry.protocol == 2 else self._value)

@@ -7,7 +7,6 @@ from mypy_extensions import i64
 
 from forebay.cache.rules import Rule
 from forebay.coherence.tracker import invalidated_keys
-from forebay.commands.slots import NO_SLOT, slot_of
 from forebay.sketches.bloom import BloomFilter
 from forebay.upstream.link import Link, Listener
 from forebay.upstream.node import Node
@@ -93,7 +92,4 @@ class KeyspaceFilters:
 
     def _mirror(self, rule: Rule, key: bytes) -> Mirror | None:
         mirrors = self.mirrors.get(rule)
-        if mirrors is None:
-            return None
-        topology = self._topology
-        return mirrors.get(topology.owner(slot_of(key) if topology.clustered else NO_SLOT))
+        return None if mirrors is None else mirrors.get(self._topology.node_of(key))

@@ -44,7 +44,7 @@ class Sampler:
         self._send(_RejectionSample(self._coherence, key, rule, profile.scope), key, profile)
 
     def _send(self, sample: Request, key: bytes, profile: Profile) -> None:
-        sample.slot = self._coherence.slot_of(key)
+        sample.slot = self._coherence.topology.slot_of(key)
         Lane(self._coherence.topology, profile, NOBODY).send(sample)
 
 

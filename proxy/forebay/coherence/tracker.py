@@ -107,7 +107,7 @@ class _Announcements(Listener):
             return
         for key in keys:
             tracker.invalidations += 1
-            tracker.store.void_key(tracker.shelf, key)
+            tracker.store.void_key(tracker.shelf, key, True)
             tracker.changes.announced(key)
 
     def lost(self, link: Link, cause: str) -> None:

@@ -10,6 +10,7 @@ SLOT_COUNT: Final = 16384
 NO_SLOT: Final = -1  # no key decides: any node will do
 MANY_SLOTS: Final = -2
 CROSSSLOT: Final = b"-CROSSSLOT Keys in request don't hash to the same slot\r\n"
+_crc: Final = crc_hqx  # compiled code finds a constant without a look-up
 
 
 def slot_of(key: bytes) -> i64:
@@ -18,7 +19,8 @@ def slot_of(key: bytes) -> i64:
         end = key.find(b"}", start)
         if end > start:
             key = key[start:end]
-    return crc_hqx(key, 0) % SLOT_COUNT
+    checksum: i64 = _crc(key, 0)
+    return checksum & (SLOT_COUNT - 1)
 
 
 def common_slot(keys: list[bytes]) -> i64:

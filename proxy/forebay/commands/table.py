@@ -18,11 +18,14 @@ class CommandTable:
         self._specs.update({name.upper(): spec for name, spec in self._specs.items()})
         self.is_described = is_described  # by the server, so it has no other commands
         self.unknown = unknown
+        self._last_name, self._last_spec = b"", unknown
 
     def find(self, name: bytes, first: bytes, count: i64) -> Spec:
-        spec = self._specs.get(name)
-        if spec is None:
-            spec = self._specs.get(name.lower(), self.unknown)
+        spec = self._last_spec
+        if name is not self._last_name:
+            spec = self._specs.get(name) or self._specs.get(name.lower(), self.unknown)
+            if spec is not self.unknown:
+                self._last_name, self._last_spec = name, spec
         if spec.subcommands is not None and count > 1:
             subcommand = spec.subcommands.get(first.lower())
             if subcommand is None:

@@ -20,11 +20,12 @@ from forebay.config.settings import Settings
 from forebay.origin.binlog import Binlog, Change, PositionLostError
 from forebay.origin.known import KnownIds
 from forebay.origin.sources import OriginError, identifiers_in, open_database
-from forebay.origin.sweep import delete, literal_pattern, sweep
+from forebay.origin.sweep import delete, sweep
 from forebay.origin.upkeep import run_script
 from forebay.rebuild.companions import read_script
 from forebay.resp.encoding import ReplyError
 from forebay.sketches.bloom import digest_of
+from forebay.upstream.scanning import literal_pattern
 from forebay.upstream.topology import Topology
 from forebay.upstream.waiting import spawn
 

@@ -128,7 +128,7 @@ class Loader:
         self, script: bytes, key: bytes, view: View, *arguments: bytes | int
     ) -> bytes | int:
         coherence = self._parts.coherence
-        keys = [key, companion_of(key, coherence.slot_of(key))]
+        keys = [key, companion_of(key, coherence.topology.slot_of(key))]
         verdict: bytes | int = await run_script(
             coherence.topology, script, keys, *arguments, profile=view.upkeep_profile
         )

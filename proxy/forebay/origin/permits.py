@@ -62,8 +62,7 @@ class Permits:
         self._changed.set()
 
     async def run(self) -> None:
-        while not self._topology.known:
-            await asyncio.sleep(_RESTATE_SECONDS)
+        await self._topology.became_known.wait()
         while self._concurrency or self._settings.rate:
             self._changed.clear()
             asking, self._waiting = [each for each in self._waiting if not each[0].done()], deque()

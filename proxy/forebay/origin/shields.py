@@ -55,7 +55,7 @@ class RuleShield(Shield):
         self._parts = parts
         self._rule = rule
         self._settings = settings
-        self._sources: list[Source] = []
+        self._sources: set[Source] = set()
         self._tasks: list[asyncio.Task[None]] = []
         self._refreshing: dict[tuple[bytes, View], asyncio.Task[None]] = {}
         self._nulls: OrderedDict[tuple[bytes, View], float] = OrderedDict()
@@ -70,7 +70,7 @@ class RuleShield(Shield):
             if dsn:
                 self._database = self._open(dsn, loading.query, settings.concurrency() or 32)
             source = HttpSource(loading) if loading.url or not self._database else self._database
-            self._sources.append(source)
+            self._sources.add(source)
             self.loader = Loader(parts, rule, loading, settings.origin, source, self.permits)
         if known:
             self.known = KnownIds(topology, settings.prefix, known, rule.heartbeat())
@@ -82,7 +82,7 @@ class RuleShield(Shield):
                 self._known_database = self._open(dsn, "", 1)
 
     def _open(self, dsn: str, query: str, connections: int) -> Database:
-        self._sources.append(database := open_database(dsn, query, connections))
+        self._sources.add(database := open_database(dsn, query, connections))
         return database
 
     def start(self) -> None:
@@ -204,7 +204,7 @@ class RuleShield(Shield):
     async def _ask_permission(self, view: View, now: float) -> None:
         coherence, key = self._parts.coherence, self._rule.prefix + secrets.token_hex(8).encode()
         lane = Lane(coherence.topology, view.profile, NOBODY)
-        reply = await lane.call(command("GET", key), coherence.slot_of(key))
+        reply = await lane.call(command("GET", key), coherence.topology.slot_of(key))
         self._allowed[view.profile.scope] = (
             0.0 if is_error(reply) else now + coherence.max_age,
             now,
@@ -212,8 +212,7 @@ class RuleShield(Shield):
 
     async def _preload(self, batches: AsyncIterator[list[bytes]]) -> None:
         coherence = self._parts.coherence
-        while not coherence.topology.known:
-            await asyncio.sleep(0.05)
+        await coherence.topology.became_known.wait()
         view, count = coherence.enter(coherence.topology.own_profile), 0
         try:
             async for batch in batches:

@@ -58,7 +58,7 @@ class Spreader:
         last_write = max(self._written.get(key, self._forgot_write_at), coherence.blind_write_at)
         if last_write > floor or key in coherence.writing:
             return False
-        owner = self._topology.owner(coherence.slot_of(key))
+        owner = self._topology.node_of(key)
         fresh = [each.node for each in self._replicas.get(owner, {}).values() if each.at > floor]
         primaries = self._topology.primaries if self._uses_copies else [owner]
         node = random.choice([*primaries, *fresh])

@@ -1,41 +1,29 @@
 """Deletes keys along with their companions: given ones, or at a pace all that match a pattern."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator
-from time import monotonic
+from functools import partial
 
 from forebay.cache.rules import OWN_PREFIX
-from forebay.commands.slots import NO_SLOT, slot_of
 from forebay.rebuild.companions import COMPANION_PREFIX, companion_of
 from forebay.resp.encoding import command, decode
 from forebay.upstream.lane import Lane
 from forebay.upstream.request import NOBODY, Call
+from forebay.upstream.scanning import scan
 from forebay.upstream.topology import Topology
-
-_SCAN_COUNT = 1000
-_SCAN_REST = 3.0  # times as long as a step took
-
-
-def literal_pattern(text: bytes) -> bytes:
-    return re.sub(rb"[\\*?\[\]]", rb"\\\g<0>", text)
 
 
 async def delete(topology: Topology, keys: list[bytes]) -> None:
     """Raises ReplyError. The companion goes first, so that no load can land after the key went."""
     lane = Lane(topology, topology.own_profile.apart(), NOBODY)
     ordinary = [key for key in keys if not key.startswith(OWN_PREFIX)]
-    for names in ([companion_of(key, _slot(topology, key)) for key in ordinary], keys):
+    for names in ([companion_of(key, topology.slot_of(key)) for key in ordinary], keys):
         calls = [Call(command("UNLINK", name)) for name in names]
         for call, name in zip(calls, names, strict=True):
-            call.slot, call.writes, call.repeatable = _slot(topology, name), True, True
+            call.slot, call.writes, call.repeatable = topology.slot_of(name), True, True
             lane.send(call)
         for reply in [await call.result for call in calls]:
             decode(reply)
-
-
-def _slot(topology: Topology, key: bytes) -> int:
-    return slot_of(key) if topology.clustered else NO_SLOT
 
 
 async def sweep(
@@ -63,10 +51,5 @@ async def sweep(
 async def _scan(topology: Topology, pattern: bytes) -> AsyncIterator[list[bytes]]:
     lane = Lane(topology, topology.own_profile.apart(), NOBODY)
     for node in list(topology.primaries):
-        cursor = None
-        while cursor != b"0":
-            began = monotonic()
-            step = command("SCAN", cursor or 0, "MATCH", pattern, "COUNT", _SCAN_COUNT)
-            cursor, keys = decode(await lane.call_node(node, step))
-            await asyncio.sleep((monotonic() - began) * _SCAN_REST)
+        async for keys in scan(partial(lane.call_node, node), pattern):
             yield keys

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from forebay.commands.slots import NO_SLOT, slot_of, slot_tags
+from forebay.commands.slots import slot_of, slot_tags
 from forebay.resp.encoding import command, decode
 from forebay.upstream.endpoint import Profile
 from forebay.upstream.lane import Lane
@@ -30,7 +30,7 @@ async def run_script(
 
 async def ask(topology: Topology, key: bytes, frame: bytes, profile: Profile | None = None) -> Any:
     call = Call(frame)
-    call.slot = slot_of(key) if topology.clustered else NO_SLOT
+    call.slot = topology.slot_of(key)
     call.writes = True  # so it is never sent twice
     Lane(topology, profile or topology.own_profile.apart(), NOBODY).send(call)
     return decode(await call.result)

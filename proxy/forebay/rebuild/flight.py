@@ -42,7 +42,7 @@ class Flight:
         self._shared = shared
         self._key, self._rule, self._view = first.key, first.rule, first.view
         self._subject = (first.key, first.view)
-        self._slot = shared.coherence.slot_of(first.key)
+        self._slot = shared.coherence.topology.slot_of(first.key)
         self._companion = companion_of(first.key, self._slot)
         self._lane = Lane(shared.coherence.topology, first.view.upkeep_profile, NOBODY)
         self._readers: list[Miss] = []

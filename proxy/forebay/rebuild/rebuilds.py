@@ -150,7 +150,7 @@ class Rebuilds:
     def _copy(self, key: bytes, rule: Rule, view: View) -> None:
         coherence = self.shared.coherence
         lane = Lane(coherence.topology, view.upkeep_profile, NOBODY)
-        self.shared.companions.copy(lane, key, coherence.slot_of(key), rule, None)
+        self.shared.companions.copy(lane, key, coherence.topology.slot_of(key), rule, None)
 
     def tick(self, now: float) -> None:
         self._leases.sweep(now)

@@ -103,7 +103,7 @@ class _Delete(Upkeep):
         self, owner: SecondDeletes, key: bytes, rule: Rule, profile: Profile, outcome: str
     ) -> None:
         super().__init__(command(b"DEL", key))
-        self.slot = owner.coherence.slot_of(key)
+        self.slot = owner.coherence.topology.slot_of(key)
         self.writes = True
         self._owner = owner
         self._key = key

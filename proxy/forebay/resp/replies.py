@@ -118,6 +118,11 @@ def is_error(reply: bytes) -> bool:
     return len(reply) > 0 and reply[0] == ERROR
 
 
+def without_arguments(error: bytes) -> bytes:
+    """Redis repeats the start of a command that it does not know."""
+    return error[:-2].partition(b", with args")[0] + b"\r\n"
+
+
 def is_nil(reply: bytes) -> bool:
     return reply[0] == _NULL or (reply[1] == ERROR and reply[0] in (_BULK, ARRAY))
 

@@ -19,6 +19,7 @@ MAX_ARGUMENTS: Final = 2**31 - 1
 MAX_ARGUMENTS_BEFORE_LOGIN: Final = 10
 MAX_ARGUMENT_BYTES_BEFORE_LOGIN: Final = 16 * 1024
 
+_KEPT_NAME_BYTES: Final = 32
 _CR: Final = 13
 _LF: Final = 10
 _ZERO: Final = 48
@@ -68,6 +69,15 @@ def _find(data: bytes, terminator: bytes, start: i64) -> i64:
     return -1 if end >= 0 and data.find(b"\0", start, end) >= 0 else end
 
 
+def _holds(data: bytes, start: i64, length: i64, word: bytes) -> bool:
+    if length != len(word):
+        return False
+    for place in range(length):  # noqa: SIM110 (compiled, a loop is faster)
+        if data[start + place] != word[place]:
+            return False
+    return True
+
+
 @final
 class RequestReader(Buffer):
     """After `advance()` returns True, the public attributes describe the next command."""
@@ -90,7 +100,9 @@ class RequestReader(Buffer):
             elif not self._refill():
                 self.frame = b""  # an idle client must not keep a long one in memory
                 if not self._left:
-                    self.name = self.first = b""
+                    self.first = b""
+                    if len(self.name) > _KEPT_NAME_BYTES:
+                        self.name = b""
                 return False
 
     def _scan(self) -> bool:
@@ -142,7 +154,8 @@ class RequestReader(Buffer):
             if data[end] != _CR or data[end + 1] != _LF:
                 self._irregular = True
             if left == self.count:
-                self.name = data[start:end]
+                if not _holds(data, start, length, self.name):  # else its hash is known too
+                    self.name = data[start:end]
             elif left == self.count - 1:
                 self.first = data[start:end]
             position = end + 2

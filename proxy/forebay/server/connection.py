@@ -7,7 +7,7 @@ from typing import Final, cast
 from forebay.resp.requests import RequestReader
 from forebay.server.client import Client
 from forebay.server.services import Services
-from forebay.upstream.link import keep_alive
+from forebay.upstream.sockets import keep_alive
 
 MAX_READ_AHEAD_BYTES: Final = 64 * 1024
 MAX_READ_AHEAD_BLOCKED_BYTES: Final = 64 * 1024 * 1024

@@ -16,7 +16,6 @@ MAX_REMEMBERED_LOGINS: Final = 256
 @final
 class Fallback:
     def __init__(self, coherence: Coherence) -> None:
-        self.is_wanted = False
         self._coherence = coherence
         self._logins: OrderedDict[bytes, bytes] = OrderedDict()
         self._new: list[CacheableRead] = []
@@ -33,12 +32,12 @@ class Fallback:
         coherence = self._coherence
         blind_write_at = coherence.blind_write_at
         if coherence.topology.clustered:
-            owner = coherence.topology.owner(coherence.slot_of(entry.key))
+            owner = coherence.topology.node_of(entry.key)
             blind_write_at = max(owner.blind_write_at, source.node.blind_write_at)
         return entry.reply if entry.proved_at() > blind_write_at else None
 
     def is_cut_off(self, key: bytes, now: float, suspected: bool) -> bool:
-        node = self._coherence.topology.owner(self._coherence.slot_of(key))
+        node = self._coherence.topology.node_of(key)
         if suspected:
             node.probe_soon()
         return node.is_silent(now)
@@ -58,7 +57,7 @@ class Fallback:
 
     def remember_login(self, login: bytes, reply: bytes) -> None:
         """So that a client can connect during an outage, the way that another did before it."""
-        if self.is_wanted:
+        if self._coherence.serves_old_copies:
             self._logins.pop(login, None)
             self._logins[login] = reply
             if len(self._logins) > MAX_REMEMBERED_LOGINS:

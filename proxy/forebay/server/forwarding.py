@@ -73,6 +73,7 @@ class Forwarder:
             client.expect(request)
             return request
         write = Write(self.writes, client)
+        write.is_one_command = True
         write.frame = write.include(spec, frame, first)
         write.launch()
         client.expect(write)

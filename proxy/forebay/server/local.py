@@ -9,9 +9,9 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from forebay.cache.admission import admits_again, admits_new
+from forebay.cache.admission import admits_again, admits_new, note_reuse
 from forebay.cache.rules import Rule, Rules
-from forebay.cache.store import Entry
+from forebay.cache.store import WRITTEN_HERE, Entry
 from forebay.coherence.coherence import Coherence
 from forebay.coherence.fills import Fill
 from forebay.coherence.sampling import Sampler, report_violation
@@ -56,8 +56,7 @@ class LocalCache:
         self.store.resize(max_memory if rules.mode == "on" else 0, rules)
         self.shadow.clear()
         coherence.topology.context.heartbeat = min([rule.heartbeat() for rule in rules.all] + [1.0])
-        wants_fallback = any(rule.stale_if_error > 0 for rule in rules.all)
-        self.fallback.is_wanted = coherence.fences_blind_writes = wants_fallback
+        coherence.serves_old_copies = any(rule.stale_if_error > 0 for rule in rules.all)
 
     def observe(self, name: bytes, key: bytes, rule: Rule, reply: bytes) -> None:
         self.shadow.read(name, rule, reply, self.detector.sketch.estimate(key), monotonic())
@@ -67,6 +66,8 @@ class LocalCache:
 
     def proved_reply(self, client: Client, entry: Entry, floor: float, now: float) -> bytes | None:
         if entry.proved_at() <= floor:
+            return None
+        if client.writing and entry.key in client.writing:
             return None
         reply = entry.current(now)
         if reply is None or (entry.absent and not entry.source.proves_absence(floor)):
@@ -110,32 +111,44 @@ class LocalCache:
         rule = entry.rule
         rule.counters.hits += 1
         entry.hits += 1
-        self.store.touch(entry)
+        self.store.touch_if_aging(entry)
         if entry.absent and not entry.command:
             self.gate.count_nil(client, entry.key, rule)
         if self.sampler.wants_hit:
             self.sampler.check_hit(entry, client.lane.profile)
-        if entry.hits % _HITS_PER_RECORD == 0:
-            self.detector.record(entry.key, _HITS_PER_RECORD, now)
-            if (
-                rule.loads
-                and entry.hits == _HITS_PER_RECORD
-                and not (entry.absent or entry.command)
-            ):
-                self.rebuilds.shield(rule).turned_hot(entry.key, client.view)
-            copy_at = _HITS_PER_RECORD if entry.expires_soon else _HITS_FOR_EARLY_COPY
-            if entry.hits == copy_at and rule.grace > 0 and not (entry.absent or entry.command):
-                self.rebuilds.protect(entry.key, rule, client.view, True)
+        if entry.hits == 1:
+            note_reuse(rule)
+        elif entry.hits % _HITS_PER_RECORD == 0:
+            self._record_hits(client, entry, now)
+
+    def _record_hits(self, client: Client, entry: Entry, now: float) -> None:
+        rule = entry.rule
+        self.detector.record(entry.key, _HITS_PER_RECORD, now)
+        if entry.absent or entry.command or entry.source is WRITTEN_HERE:
+            return
+        if rule.loads and entry.hits == _HITS_PER_RECORD:
+            self.rebuilds.shield(rule).turned_hot(entry.key, client.view)
+        copy_at = _HITS_PER_RECORD if entry.expires_soon else _HITS_FOR_EARLY_COPY
+        if entry.hits == copy_at and rule.grace > 0:
+            self.rebuilds.protect(entry.key, rule, client.view, True)
 
     def deserves_fill(
-        self, name: bytes, rule: Rule, entry: Entry | None, reads: i64, now: float
+        self,
+        name: bytes,
+        rule: Rule,
+        entry: Entry | None,
+        reads: i64,
+        replaces_read: bool,
+        now: float,
     ) -> bool:
+        """With `replaces_read`, the client can wait for the fill and need not ask as well."""
         if entry is None:
-            return admits_new(self.store, self.detector.sketch, name, rule, reads, now)
+            sketch = self.detector.sketch
+            return admits_new(self.store, sketch, name, rule, reads, replaces_read, now)
         return entry.filler is not None or (entry.current(now) is None and admits_again(entry))
 
     def filler(self, client: Client, key: bytes, now: float) -> Tracker | None:
-        tracker = self.coherence.tracker(client.view, self.coherence.slot_of(key), now)
+        tracker = self.coherence.tracker(client.view, self.coherence.topology.slot_of(key), now)
         if tracker is None or tracker.open_fills >= MAX_OPEN_FILLS or key in self.coherence.writing:
             return None
         return tracker

@@ -72,7 +72,11 @@ class MultiRead(Request, CacheableRead):
         client.expect(self)
         client.promised += self._bytes
         self._may_fall_back = client.blind_writes == 0 and self._view.mget_allowed_until > 0
-        if self._may_fall_back and self._local.fallback.is_wanted and self._take_old(now, False):
+        if (
+            self._may_fall_back
+            and client.coherence.serves_old_copies
+            and self._take_old(now, False)
+        ):
             return True
         if not (trusted and client.lane.in_flight == 0 and self._hold(now)):
             client.forward_held()
@@ -140,7 +144,7 @@ class MultiRead(Request, CacheableRead):
             key, rule = wanted.key, wanted.rule
             reads = local.detector.record(key, 1, now) - _READS_FREE
             entry = shelf.strings.get(key)  # an earlier key's fill may have added or evicted it
-            if local.deserves_fill(key, rule, entry, reads, now):
+            if local.deserves_fill(key, rule, entry, reads, False, now):
                 tracker = local.filler(self._client, key, now)
                 if tracker is not None:
                     local.fill(tracker, entry or Entry(key, rule, shelf), now)

@@ -6,8 +6,12 @@ Each returns False if the read has to wait for the client's earlier commands.
 from time import monotonic
 from typing import Final, final
 
+from mypy_extensions import i64
+
+from forebay.cache.admission import note_absence
 from forebay.cache.rules import Rule
 from forebay.cache.store import Entry
+from forebay.coherence.streaks import is_on_streak
 from forebay.rebuild.miss import Miss
 from forebay.resp.replies import is_error, is_nil
 from forebay.server.client import CacheableRead, Client
@@ -41,14 +45,15 @@ class ReadPath:
             return True
         if rule.bloom and not (rule.loads or rule.paces) and self._reject(client, key, rule, now):
             return True
-        if not client.lane.is_clear(local.coherence.slot_of(key), False):
+        slot = client.topology.slot_of(key)
+        if not client.lane.is_clear(slot, False):
             return False
         reads = local.detector.record(key, 1, now)
-        if local.deserves_fill(key, rule, entry, reads, now):
+        may_wait = client.lane.in_flight == 0
+        if local.deserves_fill(key, rule, entry, reads, may_wait, now):
             tracker = local.filler(client, key, now)
             if tracker is not None:
                 entry = entry or Entry(key, rule, client.view.shelf)
-                may_wait = client.lane.in_flight == 0
                 if may_wait:  # before the fill, which can then serve as the fence
                     tracker.fences.await_next(client, entry)
                     self._hold(client, frame, entry, now).fetched = entry.filler is None
@@ -58,7 +63,7 @@ class ReadPath:
         if not (
             rule.spreads and reads >= HOT_READS and self._spread(client, frame, key, rule, now)
         ):
-            self._forward(client, frame, key, rule, entry, False)
+            self._forward(client, frame, key, slot, rule, entry, False)
         return True
 
     def _spread(self, client: Client, frame: bytes, key: bytes, rule: Rule, now: float) -> bool:
@@ -76,20 +81,21 @@ class ReadPath:
         entry = shelf.hash_reads[protocol].get(frame)
         if entry is not None and self._start_locally(client, frame, entry, now):
             return True
-        if not client.lane.is_clear(local.coherence.slot_of(key), False):
+        slot = client.topology.slot_of(key)
+        if not client.lane.is_clear(slot, False):
             return False
         rule = local.rules.match(key) if entry is None else entry.rule
         # The command is counted too, but only once its key has been seen before.
         is_known = local.detector.record(key, 1, now) > 1
         reads = local.detector.sketch.add(frame, 1) if is_known else 0
-        if local.deserves_fill(frame, rule, entry, reads, now):
+        if local.deserves_fill(frame, rule, entry, reads, False, now):
             tracker = local.filler(client, key, now)
             if tracker is not None:
                 if entry is None:
                     entry = Entry(key, rule, shelf)
                     entry.command, entry.protocol = frame, protocol
                 local.fill(tracker, entry, now)
-        self._forward(client, frame, key, rule, entry, True)
+        self._forward(client, frame, key, slot, rule, entry, True)
         return True
 
     def _start_locally(self, client: Client, frame: bytes, entry: Entry, now: float) -> bool:
@@ -146,6 +152,7 @@ class ReadPath:
         client: Client,
         frame: bytes,
         key: bytes,
+        slot: i64,
         rule: Rule,
         entry: Entry | None,
         of_hash: bool,
@@ -156,10 +163,10 @@ class ReadPath:
             read.entry = None if client.blind_writes else entry
             read.of_hash = of_hash
             client.expect(read)
-            read.forward()
+            read.forward_to(slot)
             return
         request = Request(frame) if of_hash else _PlainGet(frame, key, rule, self.local.gate)
-        request.slot = self.local.coherence.slot_of(key)
+        request.slot = slot
         request.repeatable = True
         rule.counters.misses += 1
         client.expect(request)
@@ -222,8 +229,11 @@ class Read(Miss, CacheableRead):
             self.reply = reply
 
     def forward(self) -> None:
+        self.forward_to(self.client.topology.slot_of(self.key))
+
+    def forward_to(self, slot: i64) -> None:
         self.rule.counters.misses += 1
-        self.slot = self.local.coherence.slot_of(self.key)
+        self.slot = slot
         if self.rule.stale_if_error > 0 and self.entry is not None:
             self.local.fallback.watch(self)
         self.client.lane.send(self)
@@ -253,14 +263,14 @@ class Read(Miss, CacheableRead):
         self.local.rebuilds.shield(self.rule).pace(self)
 
     def is_followed_by_own_write(self) -> bool:
-        return self.client.lane.has_written() and self.key in self.local.coherence.writing
+        return self.key in self.client.writing
 
     def settle(self, reply: bytes) -> None:
         rule, local = self.rule, self.local
         failed = is_error(reply)
         if failed and is_outage(reply):
             self._take_old_reply(monotonic())
-        self.entry = None
+        entry, self.entry = self.entry, None
         if self.reply is not None:
             return
         if not self.of_hash and is_nil(reply):
@@ -270,10 +280,14 @@ class Read(Miss, CacheableRead):
         if failed or self.of_hash or not rule.active:
             self.finish(reply)
             return
+        if entry is not None:
+            entry.read_at = max(entry.read_at, self.sent_at)
         reads = local.detector.sketch.estimate(self.key)
         if is_nil(reply):
+            if reads <= 1:
+                note_absence(rule)
             local.rebuilds.missed(self, reads > 1, reads >= HOT_READS)
             return
-        if reads > 1:
+        if reads > 1 and not is_on_streak(entry, self.sent_at):
             local.rebuilds.found(self.key, rule, self.view, reads >= HOT_READS)
         self.finish(reply)

@@ -14,7 +14,7 @@ def follow_topology(clients: dict[int, Client]) -> None:
         if client.own.covers_all_nodes and not links.keys() >= set(client.topology.primaries):
             client.disconnect("a new primary would not send it messages or invalidations")
         for node, link in links.items():
-            if node.retired and link.pending and link.allowance and link.upstream_id:
+            if node.retired and link.owes_replies() and link.allowance and link.upstream_id:
                 # Its lane takes this error as a redirect, and blocks again on the new primary.
                 unblock = command("CLIENT", "UNBLOCK", link.upstream_id, "ERROR")
                 node.shared_link(client.topology.own_profile).send(Request(unblock))

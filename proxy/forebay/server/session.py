@@ -84,7 +84,8 @@ class Session(Connection):
         starved = False
         if not (self.held or self._alone or self.closing):
             starved = self._start_commands()
-        self.flush()
+        self.gathers = self.gathers and self.lane.listener is None
+        self.flush_with_the_rest()
         if self.outbox.held > MAX_UNREAD_BYTES_BEFORE_LOGIN and self._gate.is_stranger(self):
             self._gate.close_stranger(self, "it has not logged in, and does not read")
         if self._paused or not starved:
@@ -97,6 +98,7 @@ class Session(Connection):
         reader = self._reader
         now = self.active_at = monotonic()
         reader.before_login = self._gate.is_stranger(self)
+        is_first_burst = self.is_owed_nothing()
         try:
             for _ in range(i64(MAX_COMMANDS_PER_TURN)):
                 if self._alone or self.closing:
@@ -105,7 +107,8 @@ class Session(Connection):
                     self._screened = False
                     if not reader.advance():
                         return self._ran_dry()
-                    self.topology.context.commands += 1
+                    self.context.commands += 1
+                    self.gathers = is_first_burst
                     self.muted = self.replies_off or self.skip_next_reply
                     self.skip_next_reply = False
                 self._stalled = self.is_full(self._transaction is not None) or not self._start(now)
@@ -145,7 +148,7 @@ class Session(Connection):
             self._screened = True
         if self.standing.resume_at > now:
             return self._sleep(self.standing.resume_at - now)
-        context = self.topology.context
+        context = self.context
         if context.bytes_in_flight > context.max_buffers // 4 and self._is_bulky(spec):
             return self._sleep(_RETRY_SECONDS)
         if (self.reads_aside or self.loads_awaited) and spec.effect != READS:

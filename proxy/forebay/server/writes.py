@@ -2,19 +2,23 @@
 
 import random
 import time
+from math import inf
 from typing import Final, final
 
 from mypy_extensions import i64
 
-from forebay.cache.jitter import add_jitter, ttl_place
+from forebay.cache.jitter import add_jitter, milliseconds_at, ttl_place
 from forebay.cache.nulls import cap_ttl, sets_null
 from forebay.cache.rules import Rule
-from forebay.commands.slots import NO_SLOT, slot_of
+from forebay.cache.store import SOON_SECONDS
+from forebay.coherence.coherence import count_down
+from forebay.coherence.streaks import is_on_streak, take_set
+from forebay.commands.slots import NO_SLOT
 from forebay.commands.spec import WRITES_ANY, WRITES_SILENTLY, Spec
 from forebay.insight.shadow import JITTER
 from forebay.rebuild.companions import Companions, Upkeep
 from forebay.rebuild.second_delete import SecondDeletes
-from forebay.resp.encoding import pack
+from forebay.resp.encoding import OK, bulk, pack
 from forebay.resp.replies import is_error, is_nil
 from forebay.resp.requests import arguments, parse_integer
 from forebay.server.client import Client
@@ -51,6 +55,8 @@ class _RuledKey:
         self.was_set = False  # by the last command that wrote it
         self.was_deleted = False
         self.wants_copy = False
+        self.value = b""  # what a GET would reply, if the local copy may be taken from this SET
+        self.ttl = inf
 
 
 @final
@@ -60,11 +66,13 @@ class Write(Upkeep):
     def __init__(self, path: WritePath, client: Client) -> None:
         super().__init__(b"")
         self.writes = True
+        self.is_one_command = False
         self.database = client.lane.profile.database
         self._path = path
         self._client = client
         self._view = client.view
-        self._plain_keys: list[bytes] = []
+        self._plain_key: bytes | None = None  # most writes have no other, and need no list
+        self._other_plain_keys: list[bytes] | None = None
         self._ruled: dict[bytes, _RuledKey] | None = None
         self._rules_version = path.rules.version
         self._blind = False
@@ -85,6 +93,9 @@ class Write(Upkeep):
             if len(frame) > MAX_REWRITTEN_BYTES:  # that would take several copies of it
                 self._include_ruled(b"", [], first, rule)
                 return frame
+            words = arguments(frame)
+            rule.counters.others += 1
+            return pack(words) if self._include_ruled(spec.name, words, first, rule) else frame
         words = arguments(frame)
         rewritten = False
         for key in spec.written_keys(words):
@@ -97,7 +108,12 @@ class Write(Upkeep):
         return pack(words) if rewritten else frame
 
     def _include_plain(self, spec: Spec, frame: bytes, key: bytes, rule: Rule) -> None:
-        self._plain_keys.append(key)
+        if self._plain_key is None:
+            self._plain_key = key
+        elif self._other_plain_keys is None:
+            self._other_plain_keys = [key]
+        else:
+            self._other_plain_keys.append(key)
         if rule.announces and spec.name not in _CREATE_NOTHING:
             self._path.rebuilds.shield(rule).was_set(key)
         if spec.sets_string and not rule.mode:
@@ -115,6 +131,7 @@ class Write(Upkeep):
         follows_set, ruled.was_set = ruled.was_set, name == b"mset"
         ruled.was_deleted = name in (b"del", b"unlink")
         ruled.wants_copy = False
+        ruled.value = b""
         place = 0
         if name in (b"set", b"setex", b"psetex") and sets_null(name, words, rule):
             rule.counters.sets += 1
@@ -125,6 +142,8 @@ class Write(Upkeep):
             place = ttl_place(name, words, rule)
             ruled.was_set = name == b"set" and len(words) == 3
             rule.counters.sets += 1
+            if self.is_one_command and rule.keeps_sets and (place or ruled.was_set):
+                self._note_value(ruled, words, place)
         elif name == b"mset":
             rule.counters.sets += 1
         elif name in (b"expire", b"pexpire") and follows_set and len(words) == 3:
@@ -133,13 +152,25 @@ class Write(Upkeep):
             self._note_destination(words, key, rule)
         if not place:
             return False
-        ruled.wants_copy = rule.grace > 0 and (
-            rule.grace_for_all or self._path.detector.is_hot(key)
-        )
+        ruled.wants_copy = rule.grace > 0 and (rule.grace_for_all or self._needs_copy_now(ruled))
         if not add_jitter(words, place, rule, random.random):
             return False
         rule.counters.jittered += 1
         return True
+
+    def _note_value(self, ruled: _RuledKey, words: list[bytes], ttl_place: int) -> None:
+        if ruled.key in self._view.shelf.strings:
+            ruled.value = bulk(words[3 if ttl_place == 2 else 2])
+            if ttl_place:
+                ruled.ttl = (milliseconds_at(words, ttl_place) - 1) / 1000
+
+    def _needs_copy_now(self, ruled: _RuledKey) -> bool:
+        """The next SET of a streak would replace it. Reads ask for one after the last."""
+        if ruled.value and ruled.ttl >= SOON_SECONDS:
+            entry = self._view.shelf.strings.get(ruled.key)
+            if is_on_streak(entry, self._client.active_at):
+                return False
+        return self._path.detector.is_hot(ruled.key)
 
     def _note_destination(self, words: list[bytes], key: bytes, rule: Rule) -> None:
         """MOVE and COPY with DB write the key in another database, where its companion is too."""
@@ -163,8 +194,8 @@ class Write(Upkeep):
         """Just before it is sent."""
         rules, lane = self._path.rules, self._client.lane
         if self._rules_version != rules.version:  # a reload came in the middle of a transaction
-            for key in self._plain_keys:
-                if rules.match(key).active:
+            for key in [self._plain_key, *(self._other_plain_keys or [])]:
+                if key is not None and rules.match(key).active:
                     self._note(key, rules.match(key), self.database)
         if self._blind:
             self._client.blind_writes += 1
@@ -172,10 +203,14 @@ class Write(Upkeep):
             self._path.coherence.void_everything()
         if self._ruled is not None:
             for ruled in self._ruled.values():
+                writing = self._client.writing
+                writing[ruled.key] = writing.get(ruled.key, 0) + 1
+                if not ruled.value:  # else others read the old value until this is acknowledged
+                    self._path.coherence.void(ruled.key)
                 self._path.coherence.write_sent(ruled.key, ruled.rule)
                 self._path.rebuilds.writing(ruled.key, self._view, self._client)
                 if ruled.rule.loads:  # or a load could land between a DEL and the end of its lease
-                    slot = self._path.coherence.slot_of(ruled.key)
+                    slot = self._path.coherence.topology.slot_of(ruled.key)
                     self._path.companions.remove(lane, [ruled.key], slot, self)
 
     def follow(self) -> None:
@@ -189,7 +224,7 @@ class Write(Upkeep):
         companions, clustered = self._path.companions, lane.topology.clustered
         unwanted: list[bytes] = []
         for ruled in keys:
-            slot = slot_of(ruled.key) if clustered else NO_SLOT
+            slot = lane.topology.slot_of(ruled.key)
             if ruled.wants_copy:
                 companions.copy(lane, ruled.key, slot, ruled.rule, self)
             elif clustered:
@@ -202,8 +237,11 @@ class Write(Upkeep):
     def settle(self, reply: bytes) -> None:
         coherence, lane = self._path.coherence, self._client.lane
         self._result = reply
-        for key in self._plain_keys:
-            coherence.void(key)
+        if self._plain_key is not None:
+            coherence.void(self._plain_key)
+        if self._other_plain_keys is not None:
+            for key in self._other_plain_keys:
+                coherence.void(key)
         if self._blind:
             self._client.blind_writes -= 1
             if not is_outage(reply) and not reply.startswith(b"-EXECABORT"):
@@ -220,7 +258,7 @@ class Write(Upkeep):
         if self.detoured:
             self.follow()  # the first round ran before the write did
         for ruled in keys.values():
-            self._path.coherence.write_answered(ruled.key, ruled.rule)
+            self._end_flight(ruled, reply)
             if ruled.rule.spreads:
                 self._path.rebuilds.shield(ruled.rule).written(ruled.key, self._view)
             if ruled.database != lane.profile.database:
@@ -229,6 +267,15 @@ class Write(Upkeep):
             if ruled.was_deleted and ruled.rule.double_delete > 0 and _may_have_run(reply):
                 profile = lane.profile.with_database(ruled.database)
                 self._path.second_deletes.schedule(ruled.key, ruled.rule, profile)
+
+    def _end_flight(self, ruled: _RuledKey, reply: bytes) -> None:
+        coherence, key = self._path.coherence, ruled.key
+        count_down(self._client.writing, key)
+        entry = self._view.shelf.strings.get(key) if ruled.value and reply == OK else None
+        if entry is not None and entry.rule is ruled.rule:
+            take_set(coherence, entry, self, ruled.value, ruled.ttl)
+        else:
+            coherence.write_answered(key, ruled.rule)
 
     def has_arrived(self) -> bool:
         return self._result is not None

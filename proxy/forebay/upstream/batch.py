@@ -14,8 +14,9 @@ class Job:
 
 @final
 class Batch:
-    def __init__(self, loop: AbstractEventLoop) -> None:
+    def __init__(self, loop: AbstractEventLoop, delay: float = 0.0) -> None:
         self._loop = loop
+        self._delay = delay
         self._jobs: list[Job] = []
         self._will_run = False
 
@@ -26,7 +27,7 @@ class Batch:
         self._jobs.append(job)
         if not self._will_run:
             self._will_run = True
-            self._loop.call_soon(self.run)
+            self._loop.call_later(self._delay, self.run)
 
     def promise_run(self) -> None:
         """The caller is about to call `run` itself, which spares the loop a turn."""

@@ -10,6 +10,7 @@ from forebay.upstream.batch import Batch
 
 ERROR_CAUSES: Final = ("upstream", "protocol", "slow_client")
 LATENCY_BOUNDS: Final = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1.0, 5.0)
+_SOON_SECONDS: Final = 0.005
 
 
 @final
@@ -20,9 +21,11 @@ class Context:
         self.heartbeat = 1.0  # seconds between fences, for the tightest bound among the rules
         self.commands: i64 = 0  # from clients
         self.upstream_commands: i64 = 0
+        self.links_opened: i64 = 0
         self.on_long: Callable[[bytes, int], None] | None = None  # a command, and the size
         self.sends = Batch(loop)
         self.replies = Batch(loop)
+        self.soon = Batch(loop, _SOON_SECONDS)
         self.errors: dict[str, int] = {}
         self.redirects: dict[str, int] = {}
         self.is_tight = False  # buffers are more than half full, so clients get less slack

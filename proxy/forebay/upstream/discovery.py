@@ -45,6 +45,7 @@ class Discovery:
             try:
                 await self._refresh()
                 topology.known, topology.trouble = True, ""
+                topology.became_known.set()
             except ReplyError as error:
                 if str(error) != topology.trouble:
                     log.warning("upstream is not available: %s", error)

@@ -14,7 +14,6 @@ from forebay.commands.slots import NO_SLOT, slot_of
 from forebay.resp.encoding import command
 from forebay.resp.replies import ERROR, is_error
 from forebay.upstream.endpoint import Profile
-from forebay.upstream.link import Link, Listener
 from forebay.upstream.node import MAX_LINKS, Node
 from forebay.upstream.redirects import (
     ASK,
@@ -26,7 +25,8 @@ from forebay.upstream.redirects import (
     Redirect,
     find_redirect,
 )
-from forebay.upstream.request import PINNED, Call, Recipient, Request, Sender
+from forebay.upstream.request import PINNED, Call, Recipient, Request
+from forebay.upstream.route import Route
 from forebay.upstream.topology import Topology
 
 MAY_HAVE_RUN: Final = "the command may have run"
@@ -51,29 +51,22 @@ class _Detour:
 
 
 @final
-class Lane(Sender):
+class Lane(Route):
     def __init__(self, topology: Topology, profile: Profile, owner: Recipient) -> None:
-        self.topology = topology
-        self.profile = profile
+        super().__init__(topology, profile)
         self.in_flight: i64 = 0
         self.bytes_in_flight: i64 = 0
         # How many reads and scripts may be in flight. Their replies can be long, and nothing slows
         # a shared link down, so each burst starts small and grows while they turn out short.
         self._window: i64 = _FIRST_WINDOW
         self._reads_in_flight: i64 = 0
-        self.listener: Listener | None = None  # while set, commands go on links of the lane's own
-        self.own_links: dict[Node, Link] = {}
-        self.own_setup: dict[bytes, bytes] = {}  # state that each of those links is given
-        self.allowance = 0.0
         self.follows_redirects = True
-        self.subscribing = False  # the command in flight is answered by pushes
         self.written_to: set[Node] = set()
+        self._last_written: Node | None = None
+        self._context = topology.context
         self._owner = owner
-        self._epoch = topology.epoch
         self._sent: i64 = 0
         self._last_write: i64 = 0  # its number, or 0 if no write may be in flight
-        self.last_node = topology.home
-        self._link: Link | None = None
         self._detours: deque[_Detour] = deque()
         self._detouring = False
         self._detoured_slots: set[int] = set()
@@ -106,10 +99,6 @@ class Lane(Sender):
             return all(self.is_clear(slot_of(key), False) for key in keys)
         return self.is_clear(NO_SLOT, False)
 
-    def has_written(self) -> bool:
-        """Whether a write may be among the commands in flight."""
-        return self._last_write > 0
-
     def guard(self, slot: i64, writes: bool) -> None:
         self._guarded[slot] = writes or self._guarded.get(slot, False)
 
@@ -122,7 +111,7 @@ class Lane(Sender):
             self._last_write = 0
         self.in_flight += 1
         self.bytes_in_flight += len(request.frame)
-        self.topology.context.bytes_in_flight += len(request.frame)
+        self._context.bytes_in_flight += len(request.frame)
         if _may_read_much(request):
             self._reads_in_flight += 1
         self._sent += 1
@@ -145,56 +134,20 @@ class Lane(Sender):
         self.send_to(node, call)
         return await call.result
 
-    def set_profile(self, profile: Profile) -> None:
-        self.profile = profile
-        self._link = None
-
-    def end_blocking(self) -> None:
-        self.allowance = 0.0
-        for link in self.own_links.values():
-            link.allowance = 0.0
-
-    def use_own_links(self, listener: Listener) -> None:
-        self.listener = listener
-        self._epoch = -1  # another link is another route
-        self._link = None
-
-    def own_link(self, node: Node) -> Link:
-        link = self.own_links.get(node)
-        if link is None or link.closed:
-            assert self.listener is not None
-            link = self.own_links[node] = node.borrow(self.profile, self.listener)
-            for frame in self.own_setup.values():
-                link.send(Request(frame))
-        link.allowance = self.allowance
-        link.subscribed = link.subscribed or self.subscribing
-        return link
-
-    def use_shared_links(self, clean: bool) -> None:
-        self.end_blocking()
-        links, self.own_links = self.own_links, {}
-        self.listener = self._link = None
-        for node, link in links.items():
-            node.give_back(link, clean)
-
     def _transmit(self, node: Node, request: Request) -> None:
-        link = self._link
-        if link is None or node is not self.last_node or link.closed:
-            self.last_node = node
-            self._link = None
-            if node.down:
-                self._give_up(request, node.down)
-                return
-            if self.listener is None:
-                link = self._link = node.shared_link(self.profile)
-            elif len(node.links) < MAX_LINKS or node in self.own_links:
-                link = self.own_link(node)
-            else:
-                self._give_up(request, f"{node.label} has {MAX_LINKS} links already")
-                return
-        if request.writes:
+        link = self.link_to(node)
+        if link is None:
+            self._give_up(request, node.down or f"{node.label} has {MAX_LINKS} links already")
+            return
+        if request.writes and node is not self._last_written:
+            self._last_written = node
             self.written_to.add(node)
         link.send(request)
+
+    def forget_former_primaries(self) -> None:
+        """Their writes have moved with a failover, to any of the others."""
+        if not self.written_to.issubset(self.topology.primaries):
+            self.written_to, self._last_written = set(self.topology.primaries), None
 
     def answered(self, request: Request, reply: bytes) -> None:
         if len(reply) * self._window > _WINDOW_BYTES:
@@ -206,7 +159,7 @@ class Lane(Sender):
         if self._detouring and not request.detoured and self._ran_out_of_turn(request, reply):
             return
         if len(reply) > _LONG_BYTES or len(request.frame) > _LONG_BYTES:
-            on_long = self.topology.context.on_long
+            on_long = self._context.on_long
             if on_long is not None and not is_error(reply):
                 on_long(request.frame, max(len(reply), len(request.frame)))
         self._arrive(request)
@@ -240,7 +193,7 @@ class Lane(Sender):
             self._give_up(request, f"{cause}; {MAY_HAVE_RUN}" if ran else cause)
 
     def _give_up(self, request: Request, cause: str) -> None:
-        self.topology.context.count_error("upstream")
+        self._context.count_error("upstream")
         self._arrive(request)
         request.fail(cause)
         self._depart(request)
@@ -256,14 +209,14 @@ class Lane(Sender):
     def _depart(self, request: Request) -> None:
         self.in_flight -= 1
         self.bytes_in_flight -= len(request.frame)
-        self.topology.context.bytes_in_flight -= len(request.frame)
+        self._context.bytes_in_flight -= len(request.frame)
         if _may_read_much(request):
             self._reads_in_flight -= 1
         if self._detouring and self._detours[0].request is request:
             self._detours.popleft()
             self._detouring = len(self._detours) > 0
             if self._detouring:
-                self.topology.context.loop.call_soon(self._replay)
+                self._context.loop.call_soon(self._replay)
         if self.in_flight == 0:
             self._left_demoted = False
             if self._detoured_slots:
@@ -328,7 +281,7 @@ class Lane(Sender):
         return self.topology.node_at(redirect.target(self.topology.owner(request.slot).endpoint))
 
     def _detour(self, request: Request, redirect: Redirect) -> None:
-        context = self.topology.context
+        context = self._context
         context.redirects[redirect.kind] = context.redirects.get(redirect.kind, 0) + 1
         request.detoured = True
         if self._detouring and self._detours[0].request is request:
@@ -350,7 +303,7 @@ class Lane(Sender):
         if self._owner.left:
             self._give_up(request, "its client left")
         elif detour.attempts > 1 and monotonic() > detour.deadline:
-            timeout = self.topology.context.timeout
+            timeout = self._context.timeout
             self._give_up(request, f"no node took the command in {timeout:g} s ({redirect.kind})")
         elif redirect.kind == ASK:
             request.frame = _ASKING + detour.frame

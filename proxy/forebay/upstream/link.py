@@ -1,10 +1,7 @@
 """One pipelined connection to a node. Replies pair with requests by order alone, so on any doubt
 the link closes and fails what it holds: a reply can never reach the wrong request."""
 
-import os
-import socket
 from asyncio import CancelledError, Transport
-from collections import deque
 from collections.abc import Callable
 from time import monotonic
 from typing import Any, Final, cast, final
@@ -13,16 +10,18 @@ from mypy_extensions import i64, mypyc_attr
 
 from forebay.resp.buffer import ProtocolError
 from forebay.resp.encoding import own_error
-from forebay.resp.replies import ARRAY, ERROR, PUSH, ReplyReader
+from forebay.resp.replies import ARRAY, PUSH, ReplyReader
 from forebay.upstream.batch import Job
 from forebay.upstream.context import Context, Latency
-from forebay.upstream.endpoint import Endpoint, Login, Profile
+from forebay.upstream.endpoint import Endpoint, Profile
+from forebay.upstream.handshake import Handshake
+from forebay.upstream.queue import RequestQueue
 from forebay.upstream.request import Call, Request
+from forebay.upstream.sockets import describe, dial, keep_alive
 
 # No Redis can be set to refuse less. Over its limit it hangs up, so larger commands travel alone.
 MAX_SHARED_COMMAND_BYTES: Final = 1000 * 1000
 _TURNED_AWAY: Final = (b"-ERR max number of clients", b"-DENIED")  # sent on connect, unasked
-_RELOGIN_SECONDS: Final = 0.5
 _STATUS: Final = 43  # +
 _PONG_WHILE_SUBSCRIBED: Final = b"*2\r\n$4\r\npong\r\n"
 
@@ -52,7 +51,6 @@ class Link(Job):
         self.endpoint = endpoint
         self.profile = profile
         self.listener: Listener | None = None
-        self.pending: deque[Request] = deque()
         self.closed = False
         self._has_answered = False
         self.input_ended = False
@@ -66,14 +64,13 @@ class Link(Job):
         self._latency = latency
         self._on_close = on_close
         self.borrowed = False
-        self.login: Login | None = None
-        self._next_login_at = 0.0
-        self._logins = [] if profile.credentials is None else profile.credentials.logins()
-        self._setup_left: i64 = 1  # until it is connected
-        self._setup_error = b""
+        self.handshake = Handshake(profile)
+        context.links_opened += 1
+        self._number = context.links_opened
         self._shed_cause = ""
         self._reader = ReplyReader()
-        self._unsent: list[Request] = []
+        self._unsent = RequestQueue()
+        self._pending = RequestQueue()
         self._unwritten_bytes = 0
         self._transport: Transport | None = None
         self._connecting = context.loop.create_task(self._connect())
@@ -89,7 +86,7 @@ class Link(Job):
 
     def conclude_oldest(self) -> None:
         """For a command such as SUBSCRIBE, whose success shows only in pushes."""
-        request = self.pending.popleft()
+        request = self._pending.pop()
         request.sender.answered(request, b"")
 
     def end_input(self) -> None:
@@ -98,19 +95,22 @@ class Link(Job):
         self._context.sends.add(self)
 
     def last_unsent(self) -> Request | None:
-        return self._unsent[-1] if self._unsent else None
+        return self._unsent.last
+
+    def owes_replies(self) -> bool:
+        return self._pending.first is not None
 
     def is_idle(self) -> bool:
-        return not self.pending and not self._unsent
+        return self._pending.first is None and self._unsent.first is None
 
     def run(self) -> None:
         if self.closed:
             self._fail_all(f"the link to {self.endpoint.label()} is closed")
             return
         transport = self._transport
-        if transport is None or self._setup_left or transport.is_closing():
+        if transport is None or self.handshake.replies_left or transport.is_closing():
             return
-        if self._unsent:
+        if self._unsent.first is not None:
             self._write(transport)
         if self.input_ended:
             if transport.can_write_eof():
@@ -120,15 +120,17 @@ class Link(Job):
 
     def _write(self, transport: Transport) -> None:
         now = monotonic()
-        if not self.pending:
+        if not self.owes_replies():
             self.active_at = now
         frames: list[bytes] = []
-        for request in self._unsent:
+        request = self._unsent.first
+        while request is not None:
             request.sent_at = now
+            request.sent_on = self._number
             self._context.upstream_commands += request.more_replies + 1
             frames.append(request.frame)
-        self.pending.extend(self._unsent)
-        self._unsent.clear()
+            request = request.behind
+        self._pending.take_over(self._unsent)
         if self.borrowed:  # a command may be long, and is then not copied
             transport.writelines(frames)
         else:
@@ -143,10 +145,10 @@ class Link(Job):
             if unwritten < self._unwritten_bytes:
                 self.active_at = now
             self._unwritten_bytes = unwritten
-            if not self.pending and not self._setup_left:
+            if not self.owes_replies() and not self.handshake.replies_left:
                 return
         timeout = self._context.timeout
-        if now - self.active_at > timeout + (self.allowance if self.pending else 0.0):
+        if now - self.active_at > timeout + (self.allowance if self.owes_replies() else 0.0):
             self.close(f"{self.endpoint.label()} did not answer within {timeout:g} s")
 
     def close(self, cause: str) -> None:
@@ -169,33 +171,22 @@ class Link(Job):
         self.close(error[1:-2].decode(errors="replace"))
 
     def _fail_all(self, cause: str) -> None:
-        unsent, self._unsent = self._unsent, []
-        while self.pending:
-            request = self.pending.popleft()
+        unsent, self._unsent = self._unsent, RequestQueue()
+        while self.owes_replies():
+            request = self._pending.pop()
             request.sender.failed(request, cause, True)
-        for request in unsent:
+        while unsent.first is not None:
+            request = unsent.pop()
             if self.refusal:
                 request.sender.answered(request, self.refusal)
             else:
                 request.sender.failed(request, cause, False)
 
     async def _connect(self) -> None:
-        loop, endpoint = self._context.loop, self.endpoint
         try:
-            if endpoint.tls is not None:
-                await loop.create_connection(
-                    self._protocol,
-                    endpoint.host,
-                    endpoint.port,
-                    ssl=endpoint.tls.context.current(),
-                    server_hostname=endpoint.tls.server_name or endpoint.host,
-                )
-            elif endpoint.port:
-                await loop.create_connection(self._protocol, endpoint.host, endpoint.port)
-            else:
-                await loop.create_unix_connection(self._protocol, endpoint.host)
+            await dial(self.endpoint, self._protocol)
         except (OSError, ValueError) as error:
-            self.close(f"cannot connect to {endpoint.label()}: {describe(error)}")
+            self.close(f"cannot connect to {self.endpoint.label()}: {describe(error)}")
         except CancelledError:  # the loop is ending, and has closed the socket without a word
             self.close("Forebay is stopping")
             raise
@@ -210,31 +201,20 @@ class Link(Job):
             return
         if self.endpoint.port:
             keep_alive(self._transport)
-        self._set_up(self._transport)
-
-    def _set_up(self, transport: Transport) -> None:
-        self.login = self._logins.pop(0) if self._logins else None
-        frames = self.profile.setup(self.login)
-        self._setup_left = len(frames)
-        self._setup_error = b""
-        transport.write(b"".join(frames))
+        self._transport.write(self.handshake.begin())
         self._context.sends.add(self)
 
     def renew_login(self, now: float) -> None:
-        """Follows the credentials to another user, if they have moved on."""
-        credentials, login = self.profile.credentials, self.login
-        if credentials is None or login is None or self._setup_left:
-            return
-        if login.user != credentials.login.user and now >= self._next_login_at:
-            self._next_login_at = now + _RELOGIN_SECONDS
-            self.send(_Relogin(self, credentials.login))
+        relogin = self.handshake.relogin(now)
+        if relogin is not None:
+            self.send(relogin)
 
     def buffered(self) -> i64:
         return self._reader.buffered()
 
     def shed_reply(self, cause: str) -> None:
         """Frees the reply that is arriving. On a shared link, only its own request fails."""
-        if self.listener is None and self.pending:
+        if self.listener is None and self.owes_replies():
             self._reader.drop_frame()
             self._shed_cause = cause
         else:
@@ -273,14 +253,15 @@ class Link(Job):
             if reply[0] == PUSH or ((self.subscribed or self.monitoring) and self._unasked(reply)):
                 if self.listener is not None:
                     self.listener.pushed(self, reply)
-            elif self._setup_left:
-                self._check_setup(reply)
-            elif not self.pending:
-                raise ProtocolError("a reply came that nobody asked for")
+            elif self.handshake.replies_left:
+                self._shake_hands(reply)
             else:
-                request = self.pending.popleft()
-                if request.more_replies and self._keep_as_earlier(request, reply):
+                request = self._pending.first
+                if request is None:
+                    raise ProtocolError("a reply came that nobody asked for")
+                if request.more_replies and request.keeps_as_earlier(reply):
                     continue
+                self._pending.pop()
                 if request.sent_at != sent_at:
                     self._observe(sent_at, sent_together)
                     sent_at, sent_together = request.sent_at, 0
@@ -295,36 +276,21 @@ class Link(Job):
             return False
         return frame[0] == ARRAY and not frame.startswith(_PONG_WHILE_SUBSCRIBED)
 
-    def _keep_as_earlier(self, request: Request, reply: bytes) -> bool:
-        earlier = request.earlier
-        if earlier is None:
-            earlier = request.earlier = []
-        if len(earlier) == request.more_replies:
-            return False
-        earlier.append(reply)
-        self.pending.appendleft(request)
-        return True
-
     def _observe(self, sent_at: float, requests: i64) -> None:
         if requests and not self.allowance:
             self._latency.observe(self.active_at - sent_at, requests)
 
-    def _check_setup(self, reply: bytes) -> None:
-        if reply[0] == ERROR and not self._setup_error:
-            # A server without AUTH would repeat the password.
-            self._setup_error = reply[:-2].partition(b", with args")[0] + b"\r\n"
-        self._setup_left -= 1
-        if self._setup_left:
+    def _shake_hands(self, reply: bytes) -> None:
+        handshake, transport = self.handshake, self._transport
+        handshake.take(reply)
+        if handshake.replies_left:
             return
-        credentials, transport = self.profile.credentials, self._transport
-        if not self._setup_error:
-            if credentials is not None and self.login is not None:
-                credentials.accepted(self.login)
+        if not handshake.error:
             self._context.sends.add(self)
-        elif self._setup_error.startswith(b"-WRONGPASS") and self._logins and transport:
-            self._set_up(transport)
+        elif transport is not None and handshake.may_try_again():
+            transport.write(handshake.begin())
         else:
-            self.refuse(self._setup_error)
+            self.refuse(handshake.error)
 
     def eof_received(self) -> None:
         self.connection_lost(None)
@@ -338,30 +304,3 @@ class Link(Job):
 
     def resume_writing(self) -> None:
         pass
-
-
-@final
-class _Relogin(Request):
-    def __init__(self, link: Link, login: Login) -> None:
-        super().__init__(login.frame())
-        self._link = link
-        self._login = login
-
-    def settle(self, reply: bytes) -> None:
-        if reply[0] != ERROR:  # else it stays who it was
-            self._link.login = self._login
-
-
-def describe(error: Exception) -> str:
-    if isinstance(error, ConnectionError) and error.errno:
-        return os.strerror(error.errno)
-    return str(error)
-
-
-def keep_alive(transport: Transport) -> None:
-    """Has the kernel notice a peer that vanished while nothing was owed, within a minute."""
-    connection = transport.get_extra_info("socket")
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 3)):
-        if hasattr(socket, name):
-            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)

@@ -187,8 +187,8 @@ class _Identify(Request):
 class _Reset(Request):
     def __init__(self, node: Node, link: Link) -> None:
         credentials = link.profile.credentials
-        link.login = None if credentials is None else credentials.login
-        setup = link.profile.setup(link.login)
+        link.handshake.login = None if credentials is None else credentials.login
+        setup = link.profile.setup(link.handshake.login)
         super().__init__(b"".join([command(b"RESET"), *setup, NAME_LINK]))
         self.more_replies = len(setup) + 1
         self.node = node

@@ -51,15 +51,27 @@ class Request:
         self.more_replies: i64 = 0  # the frame holds this many commands before its last
         self.earlier: list[bytes] | None = None  # their replies
         self.sent_at = 0.0
+        self.sent_on: i64 = 0  # the number of its link
         self.number: i64 = 0  # its place among all that its lane has sent
         self.sender = DIRECT
         self.recipient = NOBODY
         self.reply: bytes | None = None
         self.next: Request | None = None  # in the recipient's queue
+        self.behind: Request | None = None  # in the link's
 
     def settle(self, reply: bytes) -> None:
         """Upstream's last word. Subclasses act on it here."""
         self.finish(reply)
+
+    def keeps_as_earlier(self, reply: bytes) -> bool:
+        """False for the reply to the frame's last command."""
+        earlier = self.earlier
+        if earlier is None:
+            earlier = self.earlier = []
+        if len(earlier) == self.more_replies:
+            return False
+        earlier.append(reply)
+        return True
 
     def has_arrived(self) -> bool:
         """Whether upstream has answered, even if the reply is still held back."""

@@ -8,7 +8,7 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from forebay.commands.catalog import build_table
-from forebay.commands.slots import NO_SLOT, SLOT_COUNT
+from forebay.commands.slots import NO_SLOT, SLOT_COUNT, slot_of
 from forebay.upstream.context import Context
 from forebay.upstream.endpoint import Endpoint, Profile
 from forebay.upstream.node import Node
@@ -25,6 +25,7 @@ class Topology:
         self.table = build_table(None)
         self.table_current = False
         self.known = False  # until then, it is not even certain whether upstream is a Cluster
+        self.became_known = Event()
         self.trouble = ""  # why it is not known
         self.needs_password = False
         self.clustered = False
@@ -40,6 +41,12 @@ class Topology:
         self.primaries = [self.home]
         self.replicas: list[Endpoint] = []
         self._owners: list[Node | None] = []
+
+    def slot_of(self, key: bytes) -> i64:
+        return slot_of(key) if self.clustered else NO_SLOT
+
+    def node_of(self, key: bytes) -> Node:
+        return self.owner(self.slot_of(key))
 
     def owner(self, slot: i64) -> Node:
         if slot < 0 or not self.clustered:

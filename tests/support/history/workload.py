@@ -27,6 +27,7 @@ grace = "0s"
 rebuild_wait = "5ms"
 """
 TAGS = ["{a}", "{b}", "{c}", "{f}"]  # the slots that are moved about; {b} and {f} share a node
+_BUSY = [f"bounded:{tag}busy" for tag in TAGS[:2]]  # written often enough to be on a streak
 _UNANSWERED_DELETE_SECONDS = 3.0
 _EXPECTED_ERRORS = (b"-ERR forebay: ", b"-OOM ", b"-CLUSTERDOWN ")
 _SET_AND_NIL = ([OK, NIL], [OK, b"_\r\n"])
@@ -40,6 +41,7 @@ class History:
             for tag in TAGS
             for kind in ("string", "other", "hash")
         }
+        self.registers |= {key: Register(BOUND) for key in _BUSY}
         self.disorder = []
         self.losses = []  # from and until when any key may have been flushed or evicted
         self.moving_times = []
@@ -135,12 +137,12 @@ class Application:
 
     def _run_pipeline(self):
         history, chance = self._history, self._chance
-        prefix = chance.choice(["plain", "plain", "bounded", "fenced", ""])
-        keys = [key for key in history.registers if key.startswith(prefix)]
+        prefix = chance.choice(["plain", "plain", "bounded", "fenced", "", "busy"])
+        keys = [key for key in history.registers if key.startswith(prefix)] or _BUSY
         strings = [key for key in keys if not key.endswith("hash")]
         latest, plan = dict(self._acknowledged), []
         for key in chance.choices(keys, k=chance.choice([1, 1, 2, 4, 8])):
-            if chance.random() < 0.003:
+            if chance.random() < (0.1 if key in _BUSY else 0.003):
                 words, latest[key] = history.begin_write(key, chance)
                 plan.append((words, latest[key]))
                 continue

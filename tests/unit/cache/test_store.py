@@ -1,4 +1,8 @@
-from forebay.cache.admission import admits_again, admits_new
+from functools import partial
+
+import pytest
+
+from forebay.cache.admission import admits_again, admits_new, note_reuse
 from forebay.cache.rules import Rule, Rules
 from forebay.cache.store import ENTRY_OVERHEAD, Entry, Shelf, Source, Store
 from forebay.sketches.frequency import FrequencySketch
@@ -57,12 +61,38 @@ def test_fills_that_do_not_pay_are_put_off_for_longer_until_one_does():
     assert skipped == [0, 2, 6, 14, 0]
 
 
-def test_a_full_cache_admits_only_keys_as_popular_as_its_victim():
-    store, _ = filled(range(97, 117), room=20)
-    sketch = FrequencySketch()
-    sketch.add(b"a", 5)
-    verdicts = [admits_new(store, sketch, b"new", RULE, reads, 0.0) for reads in (1, 2, 5)]
-    assert verdicts == [False, False, True]
+def replay(store, shelf, rule, sketch, keys):
+    """Returns the number of hits."""
+    hits = 0
+    for key in keys:
+        if entry := shelf.strings.get(key):
+            hits += 1
+            entry.hits += 1
+            if entry.hits == 1:
+                note_reuse(rule)
+            store.touch_if_aging(entry)
+        elif admits_new(store, sketch, key, rule, sketch.add(key, 1), True, 0.0):
+            fill(store, Entry(key, rule, shelf))
+    return hits
+
+
+@pytest.fixture
+def read():
+    rule = Rule(b"", "all")
+    rule.max_staleness = 1.0
+    return partial(replay, Store(300 * ENTRY_BYTES), Shelf(), rule, FrequencySketch())
+
+
+def test_a_scan_of_cold_keys_does_not_evict_the_hot_ones(read):
+    hot = [b"hot%d" % number for number in range(200)]
+    read(hot * 20)
+    read(b"cold%d" % number for number in range(100_000))
+    assert read(hot) >= 180
+
+
+def test_keys_that_come_in_bursts_are_hits_from_their_second_read(read):
+    bursts = [b"%d" % (start + n) for start in range(0, 5000, 50) for n in [*range(50)] * 2]
+    assert read(bursts) >= 0.95 * 5000
 
 
 def test_the_longest_prefix_wins_and_no_rule_covers_forebays_own_keys():

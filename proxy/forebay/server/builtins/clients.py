@@ -72,7 +72,7 @@ class ClientCommands:
     async def _unblock(self, client: Client, words: list[bytes]) -> bytes:
         other = self._clients.get(parse_integer(words[2]) or 0)
         for node, link in other.lane.own_links.items() if other else []:
-            if link.pending and link.allowance:
+            if link.owes_replies() and link.allowance:
                 frame = command(*words[:2], link.upstream_id, *words[3:])
                 return await client.lane.call_node(node, frame)
         return await client.lane.call(pack(words), NO_SLOT)

@@ -3,7 +3,7 @@
 from time import monotonic
 
 from forebay.cache.rules import Rule
-from forebay.cache.store import Entry
+from forebay.cache.store import WRITTEN_HERE, Entry
 from forebay.rebuild.companions import companion_of
 from forebay.resp.encoding import bulk, command, decode, integer, mapping
 from forebay.resp.replies import is_error
@@ -13,7 +13,7 @@ from forebay.upstream.redirects import is_outage
 
 
 async def explain(local: LocalCache, client: Client, key: bytes) -> bytes:
-    slot = client.coherence.slot_of(key)
+    slot = client.topology.slot_of(key)
     # Upstream's verdict on this is also the permission to ask.
     kind = await client.lane.call(command("TYPE", key), slot)
     if is_error(kind) and not is_outage(kind):
@@ -40,6 +40,8 @@ def _local_answer(
     now = monotonic()
     if entry is not None and is_down and local.fallback.copy(entry, now) is not None:
         return "old copy: upstream is out of service, and stale_if_error allows it"
+    if entry is not None and entry.source is WRITTEN_HERE and entry.current(now):
+        return "local: answered from memory, with the value that this sidecar last set"
     if entry is not None and local.prover(entry, now) and not (entry.absent and rule.active):
         if rule.max_staleness:
             return "local: answered from memory"
@@ -64,7 +66,7 @@ async def _upstream_answer(
         return f"forwarded: Redis has a {kind[1:-2].decode()}"
     if not rule.active:
         return "forwarded: Redis has no such key"
-    now, slot = monotonic(), client.coherence.slot_of(key)
+    now, slot = monotonic(), client.topology.slot_of(key)
     if local.rebuilds.is_unprotected(key, now):
         return "nil at once: waiting for this key has been in vain"
     fields = command("HMGET", companion_of(key, slot), "holder", "ends", "expiry")

@@ -73,7 +73,7 @@ class ForebayCommand:
         hottest = []
         for hot in self._detector.hottest():
             kind = await client.lane.call(
-                command("TYPE", hot.key), client.coherence.slot_of(hot.key)
+                command("TYPE", hot.key), client.topology.slot_of(hot.key)
             )
             if not is_error(kind):
                 hottest.append(hot)

@@ -16,9 +16,8 @@ from forebay.upstream.node import Node
 
 
 async def wait(client: Client, words: list[bytes]) -> bytes:
-    lane, primaries = client.lane, client.topology.primaries
-    if not lane.written_to.issubset(primaries):
-        lane.written_to = set(primaries)  # its writes have moved with a failover
+    lane = client.lane
+    lane.forget_former_primaries()
     client.own.acquire()
     client.own.release_pushes()
     lane.allowance = blocking_time(b"wait", words) or 0.0
