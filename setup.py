@@ -13,7 +13,7 @@ from setuptools.errors import CCompilerError, ExecError, PlatformError
 PACKAGE = Path("proxy/forebay")
 REQUEST_PATH = {
     "resp": "buffer encoding replies requests",
-    "commands": "keys slots spec table",
+    "commands": "blocking keys slots spec table",
     "sketches": "bloom frequency hotkeys recent",
     "cache": "admission jitter nulls rules store",
     "guards": "anomalies audit policy rate scopes standing",
@@ -23,7 +23,7 @@ REQUEST_PATH = {
     "coherence": "coherence fences fills keyspace sampling streaks tracker view",
     "rebuild": "companions leases miss rebuilds restraint second_delete shield",
     "server": "client connection delivery fallback forwarding gate local memory multi_read outbox "
-    "own_links reads services session subscriptions writes",
+    "own_links reads services session subscriptions transaction watch writes",
 }
 
 

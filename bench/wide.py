@@ -92,7 +92,7 @@ def array(count):
 def rules(count):
     """The keys are under none of them, so each read is compared with all."""
     prefixes = [f"key:{number}".ljust(5 + number % 40, "x") + ":" for number in range(count)]
-    return Case(f"GET, {count:,} rules", get, config=f"cache_prefix = {prefixes}")
+    return Case(f"GET, rules: {count:,}", get, config=f"cache_prefix = {prefixes}")
 
 
 def hashes():
@@ -130,7 +130,7 @@ CASES = [
     Case("GET, cold keys under a rule", get, config=RULE),
     Case("SET EX, under a rule", lambda: [("SET", cold(), VALUE, "EX", 3600)], config=RULE),
     *(rules(count) for count in (1, 1000)),
-    *(Case(f"GET, {n:,} connections", get, pipeline=1, connections=n) for n in (1, 500, 5000)),
+    *(Case(f"GET, connections: {n:,}", get, pipeline=1, connections=n) for n in (1, 500, 5000)),
     Case("GET, RESP3", get, protocol=3, has_peers=False),
     Case("GET, TLS to the client", get, tls=True, has_peers=False),
     Case("MULTI with 2 SETs", transaction(2), **ALONE),
@@ -178,9 +178,11 @@ def measure(case, standalone, shards, cluster, options):
             for _ in range(case.pipelines)
         )
         pipelines = prepare(server.port, requests, case.protocol)
-        tls = {forebay.port: context}
-        load = keep(closing(Replay(pipelines, case.connections, 0.5, case.protocol, tls)))
-        results = targets.take_turns(rivals, load, options.rounds)
+        tls, results = {forebay.port: context}, {}
+        # Thousands of connections to each at once would pass the usual limit on open files.
+        for names in [[name] for name in rivals] if case.connections > 1000 else [rivals]:
+            with closing(Replay(pipelines, case.connections, 0.5, case.protocol, tls)) as load:
+                results |= targets.take_turns({n: rivals[n] for n in names}, load, options.rounds)
     server.run(
         "EVAL", "for _, k in ipairs(redis.call('KEYS', 'v:*')) do redis.call('DEL', k) end", 0
     )
@@ -190,7 +192,7 @@ def measure(case, standalone, shards, cluster, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", default="", help="run the cases whose names contain this")
+    parser.add_argument("--only", nargs="+", default=[""], help="cases whose names contain one")
     targets.add_peer_options(parser)
     options = parser.parse_args()
     targets.require("nutcracker")
@@ -206,7 +208,7 @@ def main():
         names = ["Forebay", "twemproxy", *targets.peers(options, standalone), "Redis alone"]
         print(f"| Case | {' | '.join(names)} |\n|---|{'--:|' * len(names)}")
         for case in CASES:
-            if options.only in case.name:
+            if any(text in case.name for text in options.only):
                 costs = measure(case, standalone, shards, cluster, options)
                 cells = (f"{costs[name]:,.2f}" if name in costs else "" for name in names)
                 print(f"| {case.name} | {' | '.join(cells)} |", flush=True)

@@ -26,7 +26,7 @@ def reads_to_admit(max_staleness: float) -> i64:
 
 
 def note_reuse(rule: Rule) -> None:
-    rule.reuse = min(rule.reuse + _REUSE, _MAX_SCORE)
+    rule.reuse = min(rule.reuse + _REUSE, i64(_MAX_SCORE))
 
 
 def note_absence(rule: Rule) -> None:
@@ -62,10 +62,12 @@ def admits_new(
 
 
 def _score_miss(store: Store, rule: Rule, reads: i64) -> bool:
-    if reads == _READS_UNDER_RULE and rule.reuse <= 0:
-        note_reuse(rule)
     # The limit is how many keys of a scan get in, so it is lower where they would evict others.
-    limit = min(store.count // 8 + 8, _MAX_SCORE) if store.is_full() else _MAX_SCORE
+    limit: i64 = _MAX_SCORE
+    if store.is_full():
+        limit = min(store.count // 8 + 8, limit)
+    if reads == _READS_UNDER_RULE and rule.reuse < limit // 2:
+        rule.reuse += _REUSE - 1  # it might have been a hit
     rule.reuse = max(-limit, min(rule.reuse - 1, limit))
     return rule.reuse > 0
 

@@ -91,6 +91,14 @@ class Rule:
 
 
 @final
+class _Prefix:
+    def __init__(self, text: bytes, rule: Rule, shorter: "_Prefix | None") -> None:
+        self.text = text
+        self.rule = rule
+        self.shorter = shorter
+
+
+@final
 class Rules:
     def __init__(self, rules: list[Rule]) -> None:
         self.none = Rule(b"", "(none)")
@@ -98,23 +106,35 @@ class Rules:
         self.mode = "on"
         self.version: i64 = 0
         self.reload_error = ""
-        self._by_prefix: dict[bytes, Rule] = {}
-        self._lengths: list[int] = []
+        self._sorted: list[_Prefix] = []
         self.replace(rules, "on")
 
     def replace(self, rules: list[Rule], mode: str) -> None:
         self.all, self.mode = rules, mode
         self.version += 1
         self.none.observed = mode == "observe"
-        self._by_prefix = {rule.prefix: rule for rule in rules}
-        if any(OWN_PREFIX.startswith(rule.prefix) for rule in rules):
-            self._by_prefix[OWN_PREFIX] = self.none
-        self._lengths = sorted({len(prefix) for prefix in self._by_prefix}, reverse=True)
+        by_prefix = {rule.prefix: rule for rule in rules}
+        if any(OWN_PREFIX.startswith(prefix) for prefix in by_prefix):
+            by_prefix[OWN_PREFIX] = self.none
+        self._sorted = []
+        for text in sorted(by_prefix):
+            self._sorted.append(_Prefix(text, by_prefix[text], self._longest_prefix(text)))
 
     def match(self, key: bytes) -> Rule:
-        """The rule with the longest prefix, at one look-up per distinct length of prefix."""
-        for length in self._lengths:
-            rule = self._by_prefix.get(key[:length])
-            if rule is not None:
-                return rule
-        return self.none
+        prefix = self._longest_prefix(key)
+        return self.none if prefix is None else prefix.rule
+
+    def _longest_prefix(self, key: bytes) -> _Prefix | None:
+        """Every prefix of the key is also one of the last that sorts before it."""
+        low: i64 = 0
+        high: i64 = len(self._sorted)
+        while high - low > 1:
+            middle = (low + high) >> 1
+            if key < self._sorted[middle].text:
+                high = middle
+            else:
+                low = middle
+        prefix = self._sorted[low] if high else None
+        while prefix is not None and not key.startswith(prefix.text):
+            prefix = prefix.shorter
+        return prefix

@@ -7,7 +7,7 @@ from typing import Final, final
 from forebay.cache.store import SOON_SECONDS, Entry
 from forebay.coherence.fences import Errand
 from forebay.coherence.tracker import Tracker
-from forebay.resp.encoding import NIL2, array, command, decode, pack
+from forebay.resp.encoding import NIL2, array, decode, pack
 from forebay.resp.replies import ARRAY, MAP, elements, integer_of, is_error, is_nil
 from forebay.resp.requests import arguments
 from forebay.upstream.link import MAX_SHARED_COMMAND_BYTES
@@ -19,8 +19,8 @@ _AGE_SPREAD: Final = 0.1
 @final
 class Fill(Errand):
     def __init__(self, tracker: Tracker, entry: Entry, fields_can_expire: bool) -> None:
-        read = entry.command or command(b"GET", entry.key)
-        super().__init__(read + command(b"PTTL", entry.key), entry.key)
+        read = entry.command or pack([b"GET", entry.key])
+        super().__init__(read + pack([b"PTTL", entry.key]), entry.key)
         self.more_replies = 1
         self._tracker = tracker
         self._entry = entry

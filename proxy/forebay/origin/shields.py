@@ -171,11 +171,12 @@ class RuleShield(Shield):
         if self.known:
             self.known.add(key[len(self._rule.prefix) :])
 
+    def keep_at_primary(self, key: bytes) -> None:
+        self._spreader.written(key)
+
     def written(self, key: bytes, view: View) -> None:
         for other in self._parts.coherence.views():
             self._nulls.pop((key, other), None)
-        if self._rule.spreads:
-            self._spreader.written(key)
         if was_set := self._paced.pop((key, view), None):
             was_set.set()
 

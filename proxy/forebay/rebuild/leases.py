@@ -40,7 +40,8 @@ class Leases:
         return lease if lease and now < lease.ends and not lease.holder.left else None
 
     def end(self, subject: Subject) -> None:
-        self._leases.pop(subject, None)
+        if subject in self._leases:
+            del self._leases[subject]
 
     def sweep(self, now: float) -> None:
         while self._leases and next(iter(self._leases.values())).ends <= now:

@@ -103,8 +103,10 @@ class Rebuilds:
         """A write through this sidecar is done, and with it the lease in Redis."""
         subject = (key, view)
         self._leases.end(subject)
-        self._restraint.unset_keys.pop(key, None)
-        self._copied.pop(subject, None)
+        if self._restraint.unset_keys:
+            self._restraint.unset_keys.pop(key, None)
+        if subject in self._copied:
+            del self._copied[subject]
         flight = self.flights.get(subject)
         if flight is not None:
             flight.notice_write()

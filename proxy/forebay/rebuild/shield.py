@@ -25,6 +25,9 @@ class Shield:
     def was_set(self, key: bytes) -> None:
         """A write of a real value is being sent."""
 
+    def keep_at_primary(self, key: bytes) -> None:
+        """Its replicas and copies may lack a write that was just answered."""
+
     def written(self, key: bytes, view: View) -> None:
         """Any write is done."""
 

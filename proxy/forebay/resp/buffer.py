@@ -28,14 +28,12 @@ class Buffer:
         self._dropping = False
 
     def feed(self, data: bytes) -> None:
-        if self._passing:
-            passed = min(self._passing, len(data))
-            self._passing -= passed
-            self._set_aside(data[:passed])
-            data = data[passed:]
         if self._position == len(self._data) and self._chunk_bytes == 0:
+            passed = min(self._passing, i64(len(data)))
+            self._passing -= passed
+            self._set_aside(data, 0, passed)
             self._data = data
-            self._position = 0
+            self._position = passed
             self._missing = 0
         else:
             self._chunks.append(data)
@@ -59,17 +57,16 @@ class Buffer:
         self._position = self._chunk_bytes = self._missing = 0
         return True
 
-    def _set_aside(self, piece: bytes) -> None:
-        if not self._dropping:
+    def _set_aside(self, data: bytes, start: i64, end: i64) -> None:
+        if end > start and not self._dropping:
             if self._head is None:
                 self._head = BytesIO()
-            self._head.write(piece)
-            self._head_bytes += len(piece)
+            self._head.write(memoryview(data)[start:end])
+            self._head_bytes += end - start
 
     def _suspend(self, position: i64, left: i64, missing: i64) -> None:
         """Sets aside what was scanned of a frame, up to the element at `position`."""
-        if position > self._position:
-            self._set_aside(self._data[self._position : position])
+        self._set_aside(self._data, self._position, position)
         self._position = position
         self._left = left
         self._missing = missing
@@ -81,7 +78,7 @@ class Buffer:
             return
         self._suspend(len(self._data), left, 0)
         for chunk in self._chunks:
-            self._set_aside(chunk)
+            self._set_aside(chunk, 0, len(chunk))
         self._passing = missing - self._chunk_bytes - 2
         self._in_bulk = True
         self._chunks.clear()
@@ -91,15 +88,18 @@ class Buffer:
     def _take(self, end: i64) -> bytes:
         """Returns the frame that ends at `end`."""
         data, head = self._data, self._head
-        frame = data if self._position == 0 and end == len(data) else data[self._position : end]
         if head is not None:
-            head.write(frame)
+            self._set_aside(data, self._position, end)
             frame = head.getvalue()  # hands its memory over
             self._head = None
             self._head_bytes = 0
         elif self._dropping:
             self._dropping = False
             frame = b""
+        elif self._position == 0 and end == len(data):
+            frame = data
+        else:
+            frame = data[self._position : end]
         self._left = 0
         if end == len(data):
             self._data = b""

@@ -43,7 +43,7 @@ class ReplyReader(Buffer):
         data = self._data
         size: i64 = len(data)
         position = self._position
-        left = self._left or 1
+        left = max(self._left, i64(1))
         if self._in_bulk:
             if position + 2 > size:
                 self._missing = 1
@@ -60,14 +60,14 @@ class ReplyReader(Buffer):
                 return 0
             kind = i64(data[position])
             end = line_end + 2
-            if kind in (_BULK, _VERBATIM, _BULK_ERROR):
+            if kind == _BULK or kind == _VERBATIM or kind == _BULK_ERROR:
                 length = _length(data, position + 1, line_end)
                 if length >= 0:
                     end += length + 2
                     if end > size:
                         self._suspend_in_bulk(position, left, end - size)
                         return 0
-            elif kind in (ARRAY, _SET):
+            elif kind == ARRAY or kind == _SET:
                 left += _count(data, position + 1, line_end)
             elif kind == MAP:
                 left += 2 * _count(data, position + 1, line_end)
@@ -86,7 +86,7 @@ class ReplyReader(Buffer):
 
 
 def _count(data: bytes, position: i64, end: i64) -> i64:
-    return max(_length(data, position, end), 0)
+    return max(_length(data, position, end), i64(0))
 
 
 def _length(data: bytes, position: i64, end: i64) -> i64:
@@ -106,6 +106,8 @@ def _length(data: bytes, position: i64, end: i64) -> i64:
 
 def elements(aggregate: bytes) -> list[bytes]:
     """The elements of an array, set, push or map (keys and values in turn), still encoded."""
+    if aggregate.startswith(b"*1\r\n"):
+        return [aggregate[4:]]
     reader = ReplyReader()
     reader.feed(aggregate[aggregate.index(b"\n") + 1 :])
     found: list[bytes] = []

@@ -24,11 +24,11 @@ _CR: Final = 13
 _LF: Final = 10
 _ZERO: Final = 48
 _STAR: Final = 42
+_MINUS: Final = 45
 _DOLLAR: Final = 36
 _INCOMPLETE: Final = -1
 _NEGATIVE: Final = -2
 _MALFORMED: Final = -3
-_INTEGER: Final = re.compile(rb"0|-?[1-9][0-9]{0,18}")
 _HTTP: Final = re.compile(rb"[A-Z_-]+ (?:/|\*|https?://)\S* HTTP/[0-9.]+\r?\n")
 
 
@@ -38,10 +38,17 @@ class HttpRequestError(ProtocolError):
 
 def parse_integer(text: bytes) -> int | None:
     """Reads a 64-bit integer as strictly as Redis does."""
-    if _INTEGER.fullmatch(text) is None:
+    size: i64 = len(text)
+    start: i64 = 1 if size and text[0] == _MINUS else 0
+    if size == start or size > start + 19 or (text[start] == _ZERO and size > 1):
         return None
-    value = int(text)
-    return value if -(2**63) <= value < 2**63 else None
+    value = 0
+    for place in range(start, size):
+        digit = text[place] - _ZERO
+        if digit < 0 or digit > 9:
+            return None
+        value = value * 10 + (-digit if start else digit)
+    return value if size < 19 or -(2**63) <= value < 2**63 else None
 
 
 def arguments(frame: bytes) -> list[bytes]:

@@ -22,6 +22,7 @@ class Forwarder:
         """Returns False if the command has to wait for the client's earlier ones."""
         slot: i64 = NO_SLOT
         several_keys = False
+        words: list[bytes] | None = None
         if client.topology.clustered:
             if spec.keyed_by_first:
                 slot = slot_of(first)
@@ -35,7 +36,7 @@ class Forwarder:
         lane, writes = client.lane, spec.effect >= WRITES
         if not lane.is_clear(slot, writes):
             return False
-        request = self._prepare(client, spec, frame, first)
+        request = self._prepare(client, spec, frame, first, words)
         request.slot = slot
         request.runs_script = spec.runs_script
         if several_keys:
@@ -58,23 +59,25 @@ class Forwarder:
         for slot in groups:
             if not client.lane.is_clear(slot, spec.effect >= WRITES):
                 return False
-        request = self._prepare(client, spec, frame, words[1])
+        request = self._prepare(client, spec, frame, words[1], words)
         Split(client.lane, request, spec, words).start(groups)
         if isinstance(request, Write):
             request.follow()
         return True
 
-    def _prepare(self, client: Client, spec: Spec, frame: bytes, first: bytes) -> Request:
+    def _prepare(
+        self, client: Client, spec: Spec, frame: bytes, first: bytes, words: list[bytes] | None
+    ) -> Request:
         if spec.effect < WRITES:
             if spec.keyed_by_first:
                 self.writes.rules.match(first).counters.others += 1
             request = Request(frame)
-            request.repeatable = spec.effect == READS and not client.lane.allowance
+            request.repeatable = spec.effect == READS and client.lane.allowance == 0
             client.expect(request)
             return request
         write = Write(self.writes, client)
         write.is_one_command = True
-        write.frame = write.include(spec, frame, first)
+        write.frame = write.include(spec, frame, first, words)
         write.launch()
         client.expect(write)
         return write

@@ -18,7 +18,7 @@ from forebay.guards.rate import Rate
 from forebay.guards.scopes import ADMIN, EVERYTHING, READ, scopes_needed
 from forebay.insight.prefixes import PrefixAdvisor
 from forebay.resp.encoding import error
-from forebay.resp.requests import RequestReader, arguments
+from forebay.resp.requests import RequestReader
 from forebay.server.client import Client
 
 log = logging.getLogger(__name__)
@@ -77,8 +77,9 @@ class Gate:
             tally = self.audit.flush if refusal is None else self.audit.refused_flush
             database = int(client.lane.profile.database)
             self.note(tally, client, {"command": as_text(spec.name), "database": database})
-        elif spec.effect >= WRITES and refusal is None:
-            self._meter_write(client, spec, command, now)
+        elif spec.effect >= WRITES and refusal is None and self._writes is not None:
+            early = self._writes.take(1.0, now, self._throttles)
+            self._pace(self.audit.write_flood, client, early, now)
         return refusal
 
     def _refusal(
@@ -118,18 +119,8 @@ class Gate:
         right = b"admin" if lacking & ADMIN else b"read" if lacking & READ else b"write"
         return error(b"NOPERM forebay: '%b' needs a token with the %b scope" % (spec.name, right))
 
-    def _meter_write(self, client: Client, spec: Spec, command: RequestReader, now: float) -> None:
-        audit = self.audit
-        if self._writes is not None:
-            early = self._writes.take(1.0, now, self._throttles)
-            self._pace(audit.write_flood, client, early, now)
-        if spec.keyed_by_first or spec.guessed:
-            self._meter_key(client, command.first, now)
-        elif spec.ranges:
-            for key in spec.written_keys(arguments(command.frame)):
-                self._meter_key(client, key, now)
-
-    def _meter_key(self, client: Client, key: bytes, now: float) -> None:
+    def count_written(self, client: Client, key: bytes) -> None:
+        now = client.active_at
         if not self._distinct_keys:
             return
         written = client.standing.written

@@ -56,6 +56,7 @@ class MultiRead(Request, CacheableRead):
         self._bytes: i64 = 0
         self._wanted: list[_Wanted] = []
         self._may_fall_back = False
+        self._is_plain = False  # upstream's reply is passed on as it is
 
     def start(self, now: float) -> bool:
         """Returns False if it has to wait for the client's earlier commands."""
@@ -150,22 +151,29 @@ class MultiRead(Request, CacheableRead):
                     local.fill(tracker, entry or Entry(key, rule, shelf), now)
 
     def forward(self) -> None:
-        lane = self._client.lane
         words = [b"MGET"]
+        self._is_plain = len(self._wanted) == len(self._values)
+        if not self._is_plain:
+            self.frame = pack(words + [wanted.key for wanted in self._wanted])
         for wanted in self._wanted:
             wanted.rule.counters.misses += 1
             words.append(wanted.key)
-        if len(self._wanted) < len(self._values):
-            self.frame = pack(words)
+            self._is_plain = self._is_plain and not wanted.rule.observed
         if self._may_fall_back and all(each.may_have_old_copy() for each in self._wanted):
             self._local.fallback.watch(self)
+        elif self._is_plain:  # freed now, they are still in the processor's cache
+            self._wanted, self._values, self._may_fall_back = [], [], False
+        self._send(words)
+
+    def _send(self, words: list[bytes]) -> None:
+        lane = self._client.lane
         if lane.topology.clustered:
-            groups = group_by_slot([int(slot_of(wanted.key)) for wanted in self._wanted])
+            groups = group_by_slot([int(slot_of(key)) for key in words[1:]])
             if len(groups) > 1:
                 Split(lane, self, self._spec, words).start(groups)
                 return
             self.slot = next(iter(groups))
-            if len(self._wanted) > 1:
+            if len(words) > 2:
                 lane.guard(self.slot, False)
         lane.send(self)
 
@@ -212,9 +220,8 @@ class MultiRead(Request, CacheableRead):
                 self.finish(reply)
             return
         self._view.mget_allowed_until = now + self._local.coherence.max_age
-        is_whole = len(self._wanted) == len(self._values)
-        is_observed = any(wanted.rule.observed for wanted in self._wanted)
-        if is_whole and not is_observed and self._client.lane.profile.nil not in reply:
+        if self._is_plain:
+            self._count_nils(reply)
             self.finish(reply)
             return
         for wanted, value in zip(self._wanted, elements(reply), strict=True):
@@ -224,3 +231,9 @@ class MultiRead(Request, CacheableRead):
             if is_nil(value):
                 self._local.gate.count_nil(self._client, wanted.key, wanted.rule)
         self.finish(array(self._values))
+
+    def _count_nils(self, reply: bytes) -> None:
+        if self._client.lane.profile.nil in reply:
+            for key, value in zip(arguments(self.frame)[1:], elements(reply), strict=True):
+                if is_nil(value):
+                    self._local.gate.count_nil(self._client, key, self._local.rules.match(key))

@@ -41,14 +41,15 @@ class Outbox:
 
     def pump(self, transport: Transport) -> None:
         while self._pieces and not self.congested and not transport.is_closing():
-            first = self._pieces[0]
-            piece = first[self._offset : self._offset + _SLICE_BYTES]
-            self._offset += len(piece)
-            if self._offset == len(first):
+            first, start = self._pieces[0], self._offset
+            if len(first) - start > _SLICE_BYTES:
+                self._offset += _SLICE_BYTES
+                transport.write(memoryview(first)[start : self._offset])
+            else:
                 self._pieces.popleft()
-                self.held -= self._offset
+                self.held -= len(first)
                 self._offset = 0
-            transport.write(piece)
+                transport.write(first[start:])  # a copy, which lets go of the rest
         if not self._pieces:
             self._pieces = None
 

@@ -58,7 +58,7 @@ class Session(Connection):
 
     def buffered(self) -> int:
         size = int(self._reader.buffered()) + (len(self._reader.frame) if self._stalled else 0)
-        return size + super().buffered() + (self._transaction.bytes if self._transaction else 0)
+        return size + super().buffered() + (self._transaction.size if self._transaction else 0)
 
     def evict(self, cause: str) -> None:
         super().evict(cause)
@@ -202,7 +202,7 @@ class Session(Connection):
         transaction = self._transaction
         if transaction is None:
             return len(self._reader.frame) > _BULKY_BYTES
-        return spec.name == b"exec" and transaction.bytes > _BULKY_BYTES
+        return spec.name == b"exec" and transaction.size > _BULKY_BYTES
 
     def _is_quiet(self) -> bool:
         return self.lane.in_flight == 0 and not self.held

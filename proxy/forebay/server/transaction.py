@@ -5,7 +5,7 @@ A client that waits for each QUEUED gets Redis's own verdict all the same: its c
 on a borrowed link, in a transaction that is then discarded.
 """
 
-from typing import Final, NamedTuple
+from typing import Final, final
 
 from forebay.commands.slots import CROSSSLOT, MANY_SLOTS, NO_SLOT, common_slot
 from forebay.commands.spec import ALONE, BUILT_IN, CLUSTER_BUILT_IN, WRITES, Spec
@@ -43,12 +43,15 @@ _RUN_UPSTREAM: Final = frozenset(
 _CHANGE_PROFILE: Final = (b"select", b"auth", b"hello")
 
 
-class Queued(NamedTuple):
-    spec: Spec
-    frame: bytes
-    built_in: bool  # a placeholder is sent, and the command runs here after EXEC
+@final
+class Queued:
+    def __init__(self, spec: Spec, frame: bytes, built_in: bool) -> None:
+        self.spec = spec
+        self.frame = frame
+        self.built_in = built_in  # a placeholder is sent, and the command runs here after EXEC
 
 
+@final
 class Transaction:
     def __init__(self, client: Client, services: Services) -> None:
         self._client = client
@@ -56,7 +59,7 @@ class Transaction:
         self._write = Write(services.forwarder.writes, client)
         self._commands: list[Queued] = []
         self._frames = [_MULTI]
-        self.bytes = 0
+        self.size = 0
         self._verdicts: list[bytes] = []  # one for each frame that has been answered
         self._places: list[Request] = []  # in the client's queue, for those that have not
         self._trial: tuple[Node, Link] | None = None
@@ -75,14 +78,14 @@ class Transaction:
         return bool(self._places)
 
     def queue(self, spec: Spec, frame: bytes, first: bytes) -> None:
-        self.bytes += len(frame) + 200
-        if self.bytes > MAX_REQUEST_BYTES:
+        self.size += len(frame) + 200
+        if self.size > MAX_REQUEST_BYTES:
             raise ProtocolError("transaction is larger than 1 GiB")
         clustered = self._client.topology.clustered
         built_in = spec.handling == BUILT_IN or (spec.handling == CLUSTER_BUILT_IN and clustered)
         built_in = built_in and spec.allowed_in_multi and spec.name not in _RUN_UPSTREAM
         if spec.effect >= WRITES and not built_in:
-            frame = self._write.include(spec, frame, first)
+            frame = self._write.include(spec, frame, first, None)
         if not built_in and spec.handling in (BUILT_IN, ALONE):
             self._travels_alone = True  # were MULTI refused, it would run for real
         if spec.name == b"select":
@@ -136,7 +139,7 @@ class Transaction:
         routed = topology.clustered or not topology.home.is_replica()
         for place, reply in zip(self._places, replies, strict=False):
             verdict = reply
-            if routed and reply.startswith(_ABOUT_ROUTING) and self._verdicts:
+            if routed and is_error(reply) and reply.startswith(_ABOUT_ROUTING) and self._verdicts:
                 is_watch = self._commands[len(self._verdicts) - 1].spec.name == b"watch"
                 verdict = _NO_WATCH if is_watch else QUEUED
             verdict = self._refusals.get(len(self._verdicts), verdict)
@@ -199,10 +202,10 @@ class Transaction:
     def _slot(self) -> int:
         if not self._client.topology.clustered:
             return NO_SLOT
-        keys = [key for spec, frame, _ in self._commands for key in spec.keys(arguments(frame))]
+        keys = [key for each in self._commands for key in each.spec.keys(arguments(each.frame))]
         slots = {int(common_slot(keys)), int(self._client.own.watched_slot)} - {NO_SLOT}
         covers_all = any(
-            spec.handling == CLUSTER_BUILT_IN and spec.effect for spec, _, _ in self._commands
+            each.spec.handling == CLUSTER_BUILT_IN and each.spec.effect for each in self._commands
         )
         if len(slots) > 1 or (slots and covers_all):
             return MANY_SLOTS
@@ -222,7 +225,7 @@ class Transaction:
 
     async def _send(self, slot: int) -> bytes:
         client, lane = self._client, self._client.lane
-        if self._travels_alone or self.bytes > MAX_SHARED_COMMAND_BYTES:
+        if self._travels_alone or self.size > MAX_SHARED_COMMAND_BYTES:
             client.own.acquire()
         call = Call(b"".join([*self._frames, _EXEC]))
         call.slot, call.writes, call.more_replies = slot, True, len(self._frames)
@@ -242,12 +245,14 @@ class Transaction:
         replies = call.earlier or []
         if len(replies) > len(self._frames):
             reply = replies.pop()
-        turned_away = any(seen.startswith(_ABOUT_ROUTING) for seen in [*replies, reply])
+        turned_away = is_error(reply) and any(
+            seen.startswith(_ABOUT_ROUTING) for seen in [*replies, reply]
+        )
         replies += [reply] * (len(self._frames) - len(replies))
         self._give_verdicts(replies[len(self._verdicts) :])
         if is_error(replies[0]) and lane.listener is not None:
             client.own.dirty = True
-        if turned_away and is_error(reply) and not self._is_doomed():
+        if turned_away and not self._is_doomed():
             return self._nil() if watched else own_error("the transaction's node has changed")
         return reply
 

@@ -41,7 +41,7 @@ class WritePath:
         self.detector = local.detector
         self.rebuilds = local.rebuilds
         self.shadow = local.shadow
-        self.advisor = local.gate.advisor
+        self.gate = local.gate
         self.companions = companions
         self.second_deletes = second_deletes
 
@@ -73,32 +73,38 @@ class Write(Upkeep):
         self._view = client.view
         self._plain_key: bytes | None = None  # most writes have no other, and need no list
         self._other_plain_keys: list[bytes] | None = None
-        self._ruled: dict[bytes, _RuledKey] | None = None
+        self._ruled: dict[object, _RuledKey] | None = None
         self._rules_version = path.rules.version
         self._blind = False
         self._silent = False
         self._result: bytes | None = None
 
-    def include(self, spec: Spec, frame: bytes, first: bytes) -> bytes:
-        """Notes what the command writes, and returns it as it is to be sent."""
+    def include(self, spec: Spec, frame: bytes, first: bytes, words: list[bytes] | None) -> bytes:
+        """Notes what the command writes, and returns it as it is to be sent.
+
+        `words` are its arguments, if they have been split already.
+        """
         self._blind = self._blind or spec.effect >= WRITES_ANY
         self._silent = self._silent or spec.effect == WRITES_SILENTLY
         rules = self._path.rules
+        if spec.keyed_by_first or spec.guessed:
+            self._path.gate.count_written(self._client, first)
         if spec.keyed_by_first:
             rule = rules.match(first)
+            rule.counters.others += 1
             if not rule.active:
-                rule.counters.others += 1
                 self._include_plain(spec, frame, first, rule)
                 return frame
             if len(frame) > MAX_REWRITTEN_BYTES:  # that would take several copies of it
                 self._include_ruled(b"", [], first, rule)
                 return frame
             words = arguments(frame)
-            rule.counters.others += 1
             return pack(words) if self._include_ruled(spec.name, words, first, rule) else frame
-        words = arguments(frame)
+        words = words or arguments(frame)
         rewritten = False
         for key in spec.written_keys(words):
+            if not spec.guessed:
+                self._path.gate.count_written(self._client, key)
             rule = rules.match(key)
             rule.counters.others += 1
             if rule.active:
@@ -117,7 +123,7 @@ class Write(Upkeep):
         if rule.announces and spec.name not in _CREATE_NOTHING:
             self._path.rebuilds.shield(rule).was_set(key)
         if spec.sets_string and not rule.mode:
-            self._path.advisor.was_set(key)
+            self._path.gate.advisor.was_set(key)
         if rule.observed:
             self._path.shadow.written(key, rule, spec.sets_string)
             if spec.sets_string and rule.mode and len(frame) <= MAX_REWRITTEN_BYTES:
@@ -184,7 +190,7 @@ class Write(Upkeep):
         if self._ruled is None:
             self._ruled = {}
         own_database = database == self._client.lane.profile.database
-        name = b"\0" + key if own_database else b"%d %b" % (database, key)
+        name = key if own_database else (int(database), key)
         ruled = self._ruled.get(name)
         if ruled is None:
             ruled = self._ruled[name] = _RuledKey(key, rule, database)
@@ -254,13 +260,13 @@ class Write(Upkeep):
             self._settle_ruled(self._ruled, lane, reply)
         self.step_done()
 
-    def _settle_ruled(self, keys: dict[bytes, _RuledKey], lane: Lane, reply: bytes) -> None:
+    def _settle_ruled(self, keys: dict[object, _RuledKey], lane: Lane, reply: bytes) -> None:
         if self.detoured:
             self.follow()  # the first round ran before the write did
         for ruled in keys.values():
             self._end_flight(ruled, reply)
-            if ruled.rule.spreads:
-                self._path.rebuilds.shield(ruled.rule).written(ruled.key, self._view)
+            if ruled.rule.spreads:  # with the write's own reply, since reads may go aside at once
+                self._path.rebuilds.shield(ruled.rule).keep_at_primary(ruled.key)
             if ruled.database != lane.profile.database:
                 profile = lane.profile.with_database(ruled.database)
                 self._tend(Lane(lane.topology, profile, NOBODY), [ruled])

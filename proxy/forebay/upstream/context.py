@@ -9,7 +9,7 @@ from mypy_extensions import i64
 from forebay.upstream.batch import Batch
 
 ERROR_CAUSES: Final = ("upstream", "protocol", "slow_client")
-LATENCY_BOUNDS: Final = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1.0, 5.0)
+LATENCY_BOUNDS: Final = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1.0, 5.0]
 _SOON_SECONDS: Final = 0.005
 
 
@@ -57,5 +57,5 @@ class Latency:
             if seconds <= bound:
                 break
             bucket += 1
-        self.buckets[bucket] += int(times)
+        self.buckets[bucket] = self.buckets[bucket] + int(times)
         self.seconds += seconds * float(times)

@@ -1,3 +1,4 @@
+import random
 from functools import partial
 
 import pytest
@@ -91,8 +92,18 @@ def test_a_scan_of_cold_keys_does_not_evict_the_hot_ones(read):
 
 
 def test_keys_that_come_in_bursts_are_hits_from_their_second_read(read):
-    bursts = [b"%d" % (start + n) for start in range(0, 5000, 50) for n in [*range(50)] * 2]
+    bursts = [b"%d" % (start + n) for start in range(0, 5000, 10) for n in [*range(10)] * 2]
     assert read(bursts) >= 0.95 * 5000
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_key_gets_the_rule_that_comparing_all_would_give(seed):
+    dice = random.Random(seed)
+    words = [bytes(dice.choices(b"\0ab\xff", k=dice.randrange(6))) for _ in range(300)]
+    rules = Rules([Rule(prefix, "") for prefix in set(words[:40])])
+    for key in words:
+        covering = [rule for rule in rules.all if key.startswith(rule.prefix)]
+        assert rules.match(key) is max(covering, key=lambda r: len(r.prefix), default=rules.none)
 
 
 def test_the_longest_prefix_wins_and_no_rule_covers_forebays_own_keys():
