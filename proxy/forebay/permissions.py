@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from forebay.commands.slots import slot_tags
+from forebay.commands.slots import slot_tag
 from forebay.config.settings import RuleSettings
 from forebay.rebuild.companions import companion_of
 from forebay.resp.encoding import command
@@ -63,7 +63,7 @@ async def check_features(topology: Topology, rules: list[RuleSettings]) -> list[
 
 def _features(topology: Topology, node: Node, rules: list[RuleSettings]) -> Iterator[_Feature]:
     slot = topology.slot_owned_by(node)
-    tag = slot_tags()[slot] if slot >= 0 else b""
+    tag = slot_tag(slot)
     unused = secrets.token_hex(8).encode()
     yield _Feature("routing", "command" + ", cluster nodes" * topology.clustered)
     yield _Feature("local cache", "client tracking on, ping, pttl KEY", tag + unused)

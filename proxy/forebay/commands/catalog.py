@@ -1,5 +1,6 @@
 """Builds the command table from the server's COMMAND reply and the exceptions."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from forebay.commands import exceptions
@@ -17,7 +18,7 @@ from forebay.commands.table import CommandTable
 from forebay.resp.encoding import fields
 
 
-def build_table(described: list[Any] | None) -> CommandTable:
+def build_table(described: Iterable[Any] | None) -> CommandTable:
     """`described` is the RESP2 reply to COMMAND, or None where the server refuses it."""
     specs = {spec.name: spec for entry in described or [] for spec in _read_entry(entry)}
     exceptions.apply(specs, server_described=described is not None)

@@ -1,10 +1,10 @@
 """Redis Cluster's hash slots."""
 
 from binascii import crc_hqx
-from functools import cache
 from typing import Final
 
-from mypy_extensions import i64
+from librt.vecs import vec
+from mypy_extensions import i32, i64
 
 SLOT_COUNT: Final = 16384
 NO_SLOT: Final = -1  # no key decides: any node will do
@@ -33,13 +33,21 @@ def common_slot(keys: list[bytes]) -> i64:
     return slot
 
 
-@cache
-def slot_tags() -> list[bytes]:
-    """For each slot, a hash tag that falls in it. The same in every Forebay process."""
-    tags: dict[int, bytes] = {}
-    number = 0
-    while len(tags) < SLOT_COUNT:
-        tag = b"%d" % number
-        tags.setdefault(crc_hqx(tag, 0) % SLOT_COUNT, tag)
+def slot_tag(slot: i64) -> bytes:
+    """A hash tag that falls in the slot, the same in every Forebay process. Empty for no slot."""
+    return b"" if slot < 0 else b"{%d}" % _TAG_NUMBERS[slot]
+
+
+def _smallest_number_in_each_slot() -> vec[i32]:
+    numbers = vec[i32]([-1] * SLOT_COUNT)
+    missing, number = SLOT_COUNT, 0
+    while missing:
+        slot = slot_of(b"%d" % number)
+        if numbers[slot] < 0:
+            numbers[slot] = number
+            missing -= 1
         number += 1
-    return [b"{%b}" % tags[slot] for slot in range(SLOT_COUNT)]
+    return numbers
+
+
+_TAG_NUMBERS: Final = _smallest_number_in_each_slot()

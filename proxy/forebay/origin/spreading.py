@@ -12,7 +12,7 @@ from time import monotonic
 
 from forebay.cache.rules import Rule
 from forebay.coherence.coherence import Coherence
-from forebay.commands.slots import slot_tags
+from forebay.commands.slots import slot_tag
 from forebay.origin.upkeep import ask
 from forebay.rebuild.miss import Miss
 from forebay.resp.encoding import NIL2, ReplyError, command, decode
@@ -69,7 +69,7 @@ class Spreader:
             link = node.shared_link(profile.with_tag(READ_ONLY * self._topology.clustered))
             link.send(Callback(read.frame, _SideRead(read, "replica_read", None).settle))
         else:
-            copy = b"forebay:spread:" + slot_tags()[self._topology.slot_owned_by(node)] + key
+            copy = b"forebay:spread:" + slot_tag(self._topology.slot_owned_by(node)) + key
             make_copy = partial(self._start_copying, key, copy, node, profile)
             side = Callback(command("GET", copy), _SideRead(read, "copy_read", make_copy).settle)
             node.shared_link(profile).send(side)

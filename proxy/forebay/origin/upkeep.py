@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from forebay.commands.slots import slot_of, slot_tags
+from forebay.commands.slots import slot_tag
 from forebay.resp.encoding import command, decode
 from forebay.upstream.endpoint import Profile
 from forebay.upstream.lane import Lane
@@ -12,8 +12,7 @@ from forebay.upstream.topology import Topology
 
 def own_key(topology: Topology, kind: bytes, name: bytes) -> bytes:
     """All kinds for one name share a slot, and end in the name so that ACLs can grant them."""
-    tag = slot_tags()[slot_of(name)] if topology.clustered else b""
-    return b"forebay:%b:%b%b" % (kind, tag, name)
+    return b"forebay:%b:%b%b" % (kind, slot_tag(topology.slot_of(name)), name)
 
 
 async def run_script(

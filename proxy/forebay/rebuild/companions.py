@@ -9,10 +9,10 @@ import logging
 from importlib.resources import files
 from typing import Final, final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from forebay.cache.rules import Rule
-from forebay.commands.slots import slot_tags
+from forebay.commands.slots import slot_tag
 from forebay.resp.encoding import command, pack
 from forebay.resp.replies import is_error
 from forebay.upstream.lane import Lane
@@ -35,7 +35,7 @@ _RELEASE: Final = read_script("forebay.rebuild", "release.lua")
 
 
 def companion_of(key: bytes, slot: i64) -> bytes:
-    return COMPANION_PREFIX + key if slot < 0 else COMPANION_PREFIX + slot_tags()[slot] + key
+    return COMPANION_PREFIX + slot_tag(slot) + key
 
 
 def claim_frame(
@@ -53,6 +53,7 @@ def _milliseconds(seconds: float) -> int:
     return round(seconds * 1000)
 
 
+@mypyc_attr(acyclic=True)
 class Upkeep(Request):
     """A write that is answered only after the commands on its companions."""
 
@@ -97,6 +98,7 @@ class Companions:
 
 
 @final
+@mypyc_attr(acyclic=True)
 class _Step(Request):
     def __init__(
         self, frame: bytes, companions: Companions, lane: Lane, slot: i64, after: Upkeep | None

@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from forebay.cache.rules import Rule
 from forebay.coherence.view import View
 from forebay.upstream.request import Request
@@ -32,6 +34,7 @@ OUTCOMES: Final = (
 )
 
 
+@mypyc_attr(acyclic=True)
 class Miss(Request):
     def __init__(self, frame: bytes, key: bytes, rule: Rule, view: View, nil: bytes) -> None:
         super().__init__(frame)

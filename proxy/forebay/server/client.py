@@ -4,7 +4,7 @@ import logging
 from time import monotonic
 from typing import Final
 
-from mypy_extensions import i64, trait
+from mypy_extensions import i64, mypyc_attr, trait
 
 from forebay.coherence.coherence import Coherence
 from forebay.guards.standing import Standing
@@ -22,6 +22,7 @@ MAX_QUEUED_REPLIES: Final = 32768
 
 
 @trait
+@mypyc_attr(acyclic=True)
 class CacheableRead:
     def answer_if_proved(self, now: float) -> bool:
         """Its fences are back, or overdue."""

@@ -178,7 +178,11 @@ class _Impatience(Job):
     def __init__(self, delivery: Delivery) -> None:
         super().__init__()
         self.delivery: Delivery | None = delivery
+        self._has_waited = False  # the timer is shared, so its first tick may come at once
 
     def run(self) -> None:
-        if self.delivery is not None:
+        if self.delivery is not None and self._has_waited:
             self.delivery.flush()
+        elif self.delivery is not None:
+            self._has_waited = True
+            self.delivery.context.soon.add(self)

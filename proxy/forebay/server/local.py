@@ -27,6 +27,7 @@ from forebay.sketches.hotkeys import HOT_READS, HotKeyDetector
 _HITS_PER_RECORD: Final = HOT_READS - 2  # two reads came before the first hit under a rule
 # A copy costs six commands, so a key that is far from expiry has to be more than barely hot.
 _HITS_FOR_EARLY_COPY: Final = 5 * _HITS_PER_RECORD
+_MANY_HITS: Final = 2 * _HITS_FOR_EARLY_COPY  # from here on, they are recorded so many at a time
 
 
 @final
@@ -118,6 +119,9 @@ class LocalCache:
             self.sampler.check_hit(entry, client.lane.profile)
         if entry.hits == 1:
             note_reuse(rule)
+        elif entry.hits > _MANY_HITS:
+            if entry.hits % _MANY_HITS == 0:
+                self.detector.record(entry.key, _MANY_HITS, now)
         elif entry.hits % _HITS_PER_RECORD == 0:
             self._record_hits(client, entry, now)
 

@@ -7,7 +7,7 @@ Here they are one, since a tracker applies fills and invalidations in the order 
 from time import monotonic
 from typing import Final, final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from forebay.cache.rules import Rule
 from forebay.cache.store import Entry
@@ -29,6 +29,7 @@ _READS_FREE: Final = 2  # one more key in an MGET costs Redis far less than a fi
 
 
 @final
+@mypyc_attr(acyclic=True)
 class _Wanted:
     """A key that has no value yet."""
 

@@ -6,7 +6,7 @@ Each returns False if the read has to wait for the client's earlier commands.
 from time import monotonic
 from typing import Final, final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from forebay.cache.admission import note_absence
 from forebay.cache.rules import Rule
@@ -174,6 +174,7 @@ class ReadPath:
 
 
 @final
+@mypyc_attr(acyclic=True)
 class _PlainGet(Request):
     def __init__(self, frame: bytes, key: bytes, rule: Rule, gate: Gate) -> None:
         super().__init__(frame)
@@ -188,6 +189,7 @@ class _PlainGet(Request):
 
 
 @final
+@mypyc_attr(acyclic=True)
 class Read(Miss, CacheableRead):
     def __init__(
         self, frame: bytes, key: bytes, rule: Rule, client: Client, local: LocalCache

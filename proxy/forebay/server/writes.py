@@ -5,7 +5,7 @@ import time
 from math import inf
 from typing import Final, final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from forebay.cache.jitter import add_jitter, milliseconds_at, ttl_place
 from forebay.cache.nulls import cap_ttl, sets_null
@@ -47,6 +47,7 @@ class WritePath:
 
 
 @final
+@mypyc_attr(acyclic=True)
 class _RuledKey:
     def __init__(self, key: bytes, rule: Rule, database: i64) -> None:
         self.key = key
@@ -60,6 +61,7 @@ class _RuledKey:
 
 
 @final
+@mypyc_attr(acyclic=True)
 class Write(Upkeep):
     """One command or one transaction: `include` each command, then `launch`, send, `follow`."""
 

@@ -10,7 +10,7 @@ from forebay.upstream.batch import Batch
 
 ERROR_CAUSES: Final = ("upstream", "protocol", "slow_client")
 LATENCY_BOUNDS: Final = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1.0, 5.0]
-_SOON_SECONDS: Final = 0.005
+_SOON_SECONDS: Final = 0.002
 
 
 @final

@@ -10,7 +10,7 @@ from typing import Any
 from forebay.commands.catalog import build_table
 from forebay.commands.slots import SLOT_COUNT
 from forebay.resp.encoding import ReplyError, command, decode
-from forebay.resp.replies import is_error
+from forebay.resp.replies import elements, is_error
 from forebay.upstream.endpoint import Endpoint
 from forebay.upstream.link import Link
 from forebay.upstream.monitor import RETRY_SECONDS, Monitor
@@ -86,7 +86,9 @@ class Discovery:
             return
         endpoint, slots, commands = await self._ask_in_turn(list(dict.fromkeys(candidates)))
         if commands is not None:
-            topology.table = build_table(None if is_error(commands) else decode(commands))
+            # One by one: decoded whole, the reply would leave a megabyte of holes in the heap.
+            described = None if is_error(commands) else map(decode, elements(commands))
+            topology.table = build_table(described)
             topology.table_current = True
             if is_error(commands):
                 log.warning("upstream refuses COMMAND, so most commands count as writes")

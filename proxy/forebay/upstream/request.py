@@ -4,7 +4,7 @@ from asyncio import Event, Future, get_running_loop
 from collections.abc import Callable
 from typing import Final, final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from forebay.commands.slots import NO_SLOT
 from forebay.resp.encoding import own_error
@@ -39,6 +39,8 @@ NOBODY: Final = Recipient()
 DIRECT: Final = Sender()
 
 
+# Those of the hot path are hidden from the collector. Every queue lets go of them when it is done.
+@mypyc_attr(acyclic=True)
 class Request:
     def __init__(self, frame: bytes) -> None:
         self.frame = frame

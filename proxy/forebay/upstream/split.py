@@ -2,7 +2,7 @@
 
 from typing import final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from forebay.commands.spec import Spec
 from forebay.resp.encoding import OK, array, integer, pack
@@ -84,6 +84,7 @@ class Split:
 
 
 @final
+@mypyc_attr(acyclic=True)
 class _Part(Request):
     def __init__(self, frame: bytes, split: Split, places: list[int]) -> None:
         super().__init__(frame)

@@ -2,7 +2,7 @@ import random
 
 from redis.crc import key_slot
 
-from forebay.commands.slots import slot_of, slot_tags
+from forebay.commands.slots import slot_of, slot_tag
 from forebay.rebuild.companions import companion_of
 
 DICE = random.Random(1)
@@ -14,7 +14,7 @@ def test_slots_agree_with_redis_py():
 
 
 def test_every_slot_has_a_tag():
-    assert [key_slot(tag) for tag in slot_tags()] == list(range(16384))
+    assert [key_slot(slot_tag(slot)) for slot in range(16384)] == list(range(16384))
 
 
 def test_a_companion_ends_in_its_key_and_shares_its_slot():

@@ -7,7 +7,7 @@ replica that has this write has all of the client's too.
 import asyncio
 
 from forebay.commands.blocking import blocking_time
-from forebay.commands.slots import NO_SLOT, slot_tags
+from forebay.commands.slots import NO_SLOT, slot_tag
 from forebay.resp.encoding import command, own_error, pack
 from forebay.resp.replies import is_error
 from forebay.server.builtins.fan_out import merge
@@ -29,7 +29,7 @@ async def wait(client: Client, words: list[bytes]) -> bytes:
 
 async def _wait_on(client: Client, node: Node, frame: bytes) -> bytes:
     slot = client.topology.slot_owned_by(node)
-    key = b"forebay:wait" + (slot_tags()[slot] if slot >= 0 else b"")
+    key = b"forebay:wait" + slot_tag(slot)
     marked = await client.lane.call_node(node, command("SET", key, "", "PX", 1000))
     if is_error(marked):
         cause = marked[1:-2].decode(errors="replace")
