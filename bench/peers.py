@@ -69,9 +69,10 @@ def zipf_pipelines(workload, count):
         ]
 
 
-def load_for(workload, requests, port, stack):
+def load_for(workload, requests, rounds, port, stack):
     if workload.command == "zipf":
-        pipelines = prepare(port, zipf_pipelines(workload, requests // workload.pipeline))
+        count = requests * (rounds + 1) // workload.pipeline  # so that the tail does not repeat
+        pipelines = prepare(port, zipf_pipelines(workload, count))
         return stack.enter_context(closing(Replay(pipelines, seconds=requests / MILLION)))
     requests //= 1 if workload.pipeline > 1 else 8 if workload.connections > 1 else 32
     return partial(redis_benchmark, workload, requests)
@@ -88,7 +89,7 @@ def compare(workload, standalone, cluster, options):
                     targets.fill(filler.port, workload.keys)
             rivals[name] = keep(targets.forebay(upstream, workload.config))
         rivals["Redis alone"] = targets.direct(standalone)
-        load = load_for(workload, options.requests, standalone.server.port, stack)
+        load = load_for(workload, options.requests, options.rounds, standalone.server.port, stack)
         results = targets.take_turns(rivals, load, options.rounds)
         for place, (name, result) in enumerate(results.items()):
             ratio = result.per_cpu_second / results["twemproxy"].per_cpu_second

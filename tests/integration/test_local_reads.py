@@ -187,3 +187,18 @@ def test_a_refused_fill_costs_the_user_no_other_entry(upstream, start):
     assert all(wire.call("GET p:no{t}").startswith(b"-NOPERM") for _ in range(9))
     hits = sidecar.hits()
     assert (wire.call("GET p:ok{t}"), sidecar.hits()) == (bulk(1), hits + 1)
+
+
+def test_a_local_answer_is_not_kept_waiting_by_a_slow_command_behind_it(start, keep):
+    upstream = keep(Standalone())
+    upstream.server.client.set("p:hot", "1")
+    relay = keep(Relay(upstream.server.port))
+    sidecar = start(relay, 'timeout = "1m"\n' + RULE)
+    wire = sidecar.wire()
+    warm(sidecar, wire, "GET p:hot")
+    assert wire.call("STRLEN p:hot") == b":1\r\n"
+    relay.hold(tracking=False)
+    wire.send("GET p:hot", "STRLEN p:hot")
+    assert wire.read() == bulk(1)
+    relay.release()
+    assert wire.read() == b":1\r\n"

@@ -37,7 +37,7 @@ class Wire:
         line = self._line()
         kind, count = line[:1], line[1:-2]
         if kind in b"$=!" and count != b"-1":
-            return line + self._take(int(count) + 2)
+            return line + self.take(int(count) + 2)
         if kind in b"*~>%|":
             elements = int(count) * (2 if kind in b"%|" else 1) + (kind == b"|")
             return line + b"".join(self.read() for _ in range(elements))
@@ -48,7 +48,7 @@ class Wire:
             while True:
                 self._receive()
         except (EOFError, ConnectionResetError):
-            return self._take(len(self._buffer))
+            return self.take(len(self._buffer))
 
     def has_input(self):
         return bool(self._buffer or select.select([self.socket], [], [], 0)[0])
@@ -59,9 +59,9 @@ class Wire:
     def _line(self):
         while (end := self._buffer.find(b"\r\n")) < 0:
             self._receive()
-        return self._take(end + 2)
+        return self.take(end + 2)
 
-    def _take(self, size):
+    def take(self, size):
         while len(self._buffer) < size:
             self._receive()
         taken = bytes(self._buffer[:size])

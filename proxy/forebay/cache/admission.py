@@ -25,12 +25,13 @@ def reads_to_admit(max_staleness: float) -> i64:
     return _READS_UNDER_RULE if max_staleness > 0 else HOT_READS
 
 
-def note_reuse(rule: Rule) -> None:
-    rule.reuse = min(rule.reuse + _REUSE, i64(_MAX_SCORE))
+def note_first_hit(entry: Entry) -> None:
+    if entry.version == 0:  # a refill says nothing about new keys
+        entry.rule.reuse = min(entry.rule.reuse + _REUSE, i64(_MAX_SCORE))
 
 
-def note_absence(rule: Rule) -> None:
-    """A first read found nothing. A SET is likely to follow, and to void a fill."""
+def note_waste(rule: Rule) -> None:
+    """A fill did not replace its read after all, or a SET is about to void it."""
     rule.reuse -= _REUSE
 
 

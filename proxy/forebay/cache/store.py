@@ -90,6 +90,7 @@ class Entry:
         self.protocol: i64 = 3
         self.reply: bytes | None = None
         self.absent = False
+        self.expires = False
         self.expires_soon = False
         self.source = _NO_SOURCE
         self.era: i64 = 0

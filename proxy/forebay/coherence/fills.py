@@ -104,6 +104,7 @@ class Fill(Errand):
         entry.deadline = self._read_at + lifetime
         entry.fenced_at = entry.read_at = self._read_at
         entry.absent = ttl == -2
+        entry.expires = ttl >= 0
         entry.expires_soon = 0 <= ttl < SOON_SECONDS * 1000
         entry.source = tracker
         entry.era = tracker.era

@@ -23,7 +23,7 @@ class ReplyError(Exception):
 
 
 def pack(arguments: list[bytes]) -> bytes:
-    """As `command`, in a fifth of the time."""
+    """As `command`, for the request path, where hiredis's printf would be too slow."""
     frame = BytesWriter()
     _write_header(frame, _STAR, len(arguments))
     for argument in arguments:
@@ -49,13 +49,14 @@ def _write_bulk(out: BytesWriter, value: bytes) -> None:
 
 def _write_header(out: BytesWriter, kind: i64, number: i64) -> None:
     out.append(kind)
-    unit: i64 = 1
-    while unit * 10 <= number:
-        unit *= 10
-    while unit:
-        out.append(_ZERO + number // unit % 10)
-        unit //= 10
+    _write_digits(out, number)
     out.write(b"\r\n")
+
+
+def _write_digits(out: BytesWriter, number: i64) -> None:
+    if number >= 10:
+        _write_digits(out, number // 10)
+    out.append(_ZERO + number % 10)
 
 
 def integer(value: int) -> bytes:

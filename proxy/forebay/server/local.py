@@ -9,7 +9,7 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from forebay.cache.admission import admits_again, admits_new, note_reuse
+from forebay.cache.admission import admits_again, admits_new, note_first_hit
 from forebay.cache.rules import Rule, Rules
 from forebay.cache.store import WRITTEN_HERE, Entry
 from forebay.coherence.coherence import Coherence
@@ -118,7 +118,7 @@ class LocalCache:
         if self.sampler.wants_hit:
             self.sampler.check_hit(entry, client.lane.profile)
         if entry.hits == 1:
-            note_reuse(rule)
+            note_first_hit(entry)
         elif entry.hits > _MANY_HITS:
             if entry.hits % _MANY_HITS == 0:
                 self.detector.record(entry.key, _MANY_HITS, now)
@@ -133,7 +133,7 @@ class LocalCache:
         if rule.loads and entry.hits == _HITS_PER_RECORD:
             self.rebuilds.shield(rule).turned_hot(entry.key, client.view)
         copy_at = _HITS_PER_RECORD if entry.expires_soon else _HITS_FOR_EARLY_COPY
-        if entry.hits == copy_at and rule.grace > 0:
+        if entry.hits == copy_at and rule.grace > 0 and entry.expires:
             self.rebuilds.protect(entry.key, rule, client.view, True)
 
     def deserves_fill(

@@ -8,7 +8,7 @@ from typing import Final, final
 
 from mypy_extensions import i64, mypyc_attr
 
-from forebay.cache.admission import note_absence
+from forebay.cache.admission import note_waste
 from forebay.cache.rules import Rule
 from forebay.cache.store import Entry
 from forebay.coherence.streaks import is_on_streak
@@ -231,6 +231,8 @@ class Read(Miss, CacheableRead):
             self.reply = reply
 
     def forward(self) -> None:
+        if self.fetched:
+            note_waste(self.rule)
         self.forward_to(self.client.topology.slot_of(self.key))
 
     def forward_to(self, slot: i64) -> None:
@@ -287,7 +289,7 @@ class Read(Miss, CacheableRead):
         reads = local.detector.sketch.estimate(self.key)
         if is_nil(reply):
             if reads <= 1:
-                note_absence(rule)
+                note_waste(rule)
             local.rebuilds.missed(self, reads > 1, reads >= HOT_READS)
             return
         if reads > 1 and not is_on_streak(entry, self.sent_at):

@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from forebay.cache.admission import admits_again, admits_new, note_reuse
+from forebay.cache.admission import admits_again, admits_new, note_first_hit
 from forebay.cache.rules import Rule, Rules
 from forebay.cache.store import ENTRY_OVERHEAD, Entry, Shelf, Source, Store
 from forebay.sketches.frequency import FrequencySketch
@@ -70,7 +70,7 @@ def replay(store, shelf, rule, sketch, keys):
             hits += 1
             entry.hits += 1
             if entry.hits == 1:
-                note_reuse(rule)
+                note_first_hit(entry)
             store.touch_if_aging(entry)
         elif admits_new(store, sketch, key, rule, sketch.add(key, 1), True, 0.0):
             fill(store, Entry(key, rule, shelf))
