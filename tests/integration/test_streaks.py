@@ -26,7 +26,7 @@ def test_reads_between_writes_stay_local_and_see_each_write(upstream, start):
     begin_streak(writer, "SET p:k old EX 600")
     gets, scripts = upstream.calls("get"), upstream.calls("eval")
     for number in range(200):
-        assert writer.call(f"SET p:k {number} EX 600") == OK
+        assert writer.call(f"SET p:k {number} EX 60") == OK
         assert reader.call("GET p:k") == bulk(number)
     assert upstream.calls("get") - gets < 50
     assert upstream.calls("eval") - scripts < 50
@@ -109,3 +109,26 @@ def test_the_key_gets_its_grace_copy_once_the_streak_is_over(standalone, start):
         return standalone.server.client.hget("forebay:rebuild:p:k", "value")
 
     assert eventually(copy) == b"last"
+
+
+@pytest.mark.parametrize("settings", ["", 'grace_for = "all"'])
+def test_a_direct_delete_after_a_streak_takes_the_grace_copy_along(standalone, start, settings):
+    wire, direct = start(standalone, RULE + settings).wire(), standalone.server.client
+    for _ in range(5):
+        wire.call(f"SET p:k old EX {600 if settings else 50}")
+        for _ in range(50):
+            wire.call("GET p:k")
+    assert direct.hget("forebay:rebuild:p:k", "value") == b"old"
+    direct.delete("p:k")
+    eventually(lambda: direct.hget("forebay:rebuild:p:k", "value") is None)
+
+
+def test_a_burst_of_sets_does_not_keep_the_key_out_of_the_cache(standalone, start):
+    wire = start(standalone, RULE).wire()
+    begin_streak(wire)
+    for _ in range(20):
+        wire.call("SET p:k new")
+    eventually(lambda: not is_on_streak(wire))
+    before = standalone.calls("get")
+    assert {wire.call("GET p:k") for _ in range(500)} == {bulk("new")}
+    assert standalone.calls("get") - before < 50

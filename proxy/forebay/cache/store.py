@@ -116,6 +116,9 @@ class Entry:
             return self.reply
         return None
 
+    def is_from_set(self) -> bool:
+        return self.source is WRITTEN_HERE and self.filler is None
+
     def proved_at(self) -> float:
         return max(self.source.fenced_at, self.fenced_at)
 
@@ -198,7 +201,7 @@ class Store:
         if entry is not None and not announced:
             entry.streak = None
             self.void(entry)
-        elif entry is not None and (entry.source is not WRITTEN_HERE or entry.filler is not None):
+        elif entry is not None and not entry.is_from_set():
             self.void(entry)  # the announcement of a SET must not undo the copy taken from it
         if shelf.of_hash and key in shelf.of_hash:
             for hash_read in shelf.of_hash.pop(key):
@@ -208,10 +211,10 @@ class Store:
         """The key was written: drops the reply, and any fill on its way."""
         if entry.reply is None and entry.filler is None:
             return
-        if entry.hits < _HITS_THAT_PAY:
+        if entry.hits < _HITS_THAT_PAY and not entry.is_from_set():
             entry.penalize()
         else:
-            entry.penalty = 0
+            entry.penalty = entry.reads_to_skip = 0
         entry.version += 1
         entry.filler = None
         self.put(entry, None)

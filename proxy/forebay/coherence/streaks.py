@@ -22,8 +22,10 @@ def is_on_streak(entry: Entry | None, now: float) -> bool:
     return streak is not None and streak.length >= _SETS_TO_BEGIN and now < streak.ends_at
 
 
-def take_set(coherence: Coherence, entry: Entry, write: Request, value: bytes, ttl: float) -> None:
-    """In place of `write_answered`, once the SET has succeeded. `value` is a GET's reply."""
+def take_set(
+    coherence: Coherence, entry: Entry, write: Request, value: bytes | None, ttl: float
+) -> None:
+    """In place of `write_answered`, once the SET has succeeded. `value` is the reply to keep."""
     streak, hits, now = entry.streak, entry.hits, monotonic()
     coherence.write_answered(entry.key, entry.rule)
     if streak is None or streak.link != write.sent_on or now >= streak.ends_at:
@@ -32,12 +34,12 @@ def take_set(coherence: Coherence, entry: Entry, write: Request, value: bytes, t
     streak.length += 1
     streak.ends_at = now + span
     entry.streak = streak
-    if not is_on_streak(entry, now) or write.sent_at <= streak.began_at:
+    if value is None or not is_on_streak(entry, now) or write.sent_at <= streak.began_at:
         return
     # A user may be allowed to write what it may not read, and any script may have changed that.
     if entry.read_at <= coherence.blind_write_at or len(value) > coherence.store.max_entry_bytes:
         return
-    entry.deadline = min(write.sent_at + min(span, ttl), entry.read_at + coherence.max_age)
+    entry.deadline = min(write.sent_at + min(span, ttl - 0.001), entry.read_at + coherence.max_age)
     entry.source, entry.era, entry.fenced_at = WRITTEN_HERE, WRITTEN_HERE.era, write.sent_at
     entry.absent = False
     coherence.store.put(entry, value)

@@ -10,7 +10,7 @@ from mypy_extensions import i64, mypyc_attr
 
 from forebay.cache.admission import note_waste
 from forebay.cache.rules import Rule
-from forebay.cache.store import Entry
+from forebay.cache.store import WRITTEN_HERE, Entry
 from forebay.coherence.streaks import is_on_streak
 from forebay.rebuild.miss import Miss
 from forebay.resp.replies import is_error, is_nil
@@ -292,6 +292,7 @@ class Read(Miss, CacheableRead):
                 note_waste(rule)
             local.rebuilds.missed(self, reads > 1, reads >= HOT_READS)
             return
-        if reads > 1 and not is_on_streak(entry, self.sent_at):
+        is_kept = entry is not None and entry.source is WRITTEN_HERE
+        if reads > 1 and not (is_kept and is_on_streak(entry, self.sent_at)):
             local.rebuilds.found(self.key, rule, self.view, reads >= HOT_READS)
         self.finish(reply)

@@ -170,7 +170,7 @@ class Write(Upkeep):
         if ruled.key in self._view.shelf.strings:
             ruled.value = bulk(words[3 if ttl_place == 2 else 2])
             if ttl_place:
-                ruled.ttl = (milliseconds_at(words, ttl_place) - 1) / 1000
+                ruled.ttl = milliseconds_at(words, ttl_place) / 1000
 
     def _needs_copy_now(self, ruled: _RuledKey) -> bool:
         """The next SET of a streak would replace it. Reads ask for one after the last."""
@@ -281,7 +281,8 @@ class Write(Upkeep):
         count_down(self._client.writing, key)
         entry = self._view.shelf.strings.get(key) if ruled.value and reply == OK else None
         if entry is not None and entry.rule is ruled.rule:
-            take_set(coherence, entry, self, ruled.value, ruled.ttl)
+            # A key with a grace copy has to be tracked, so that a direct DEL removes that too.
+            take_set(coherence, entry, self, None if ruled.wants_copy else ruled.value, ruled.ttl)
         else:
             coherence.write_answered(key, ruled.rule)
 
