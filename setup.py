@@ -61,9 +61,7 @@ def extensions():
         for name in names.split()
     ]
     options = ["--config-file=", "--follow-imports=silent"]
-    return mypycify(
-        [*options, *modules], group_name="forebay._compiled", debug_level="0", opt_level="2"
-    )
+    return mypycify([*options, *modules], group_name="forebay._compiled", debug_level="0")
 
 
 setup(ext_modules=extensions(), cmdclass={"build_ext": BuildIfPossible})

@@ -12,6 +12,7 @@ from time import monotonic
 from typing import TypeVar
 
 from forebay.admin.http import Admin
+from forebay.admin.web import serve_pages
 from forebay.cache.rules import Rules
 from forebay.cache.store import Store
 from forebay.cache.traffic import TrafficWatch
@@ -77,7 +78,8 @@ async def serve(
     admin = Admin(services, buffers, settings.admin_token)
     numbers = count(FIRST_CLIENT_ID)
     try:
-        admin_address = await _bind(settings.admin, "--admin", admin.start(settings.admin))
+        pages = serve_pages(settings.admin, admin.respond)
+        _, admin_address = await _bind(settings.admin, "--admin", pages)
         listening = listen(settings.listen, lambda: Session(next(numbers), services), tls)
         server, address = await _bind(settings.listen, "--listen", listening)
         admin.accepting = True
@@ -95,7 +97,6 @@ async def serve(
             Path(address.path).unlink(missing_ok=True)
     finally:
         await rulebook.close()
-        await admin.stop()
 
 
 def _handle_signals(rulebook: Rulebook) -> tuple[asyncio.Event, asyncio.Event]:

@@ -3,14 +3,16 @@
 import asyncio
 import logging
 import signal
+from functools import partial
 from time import monotonic
 from typing import Annotated
 
 import typer
 import uvloop
-from aiohttp import web
-from prometheus_client import CollectorRegistry, Gauge, generate_latest
+from prometheus_client import CollectorRegistry, Gauge
 
+from forebay.admin.http import metrics_page
+from forebay.admin.web import serve_pages
 from forebay.cli.logs import start_logging
 from forebay.cli.options import ConfigOption, UpstreamOption, given
 from forebay.config.loading import ConfigError, load_settings
@@ -64,19 +66,10 @@ async def _follow(settings: Settings, dsn: str) -> None:
     ):
         Gauge(f"forebay_follow_{name}", meaning, registry=registry).set_function(read)
 
-    async def metrics(request: web.BaseRequest) -> web.Response:
-        return web.Response(body=generate_latest(registry), content_type="text/plain")
-
-    loop, stopping, address = asyncio.get_running_loop(), asyncio.Event(), settings.admin
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(stop_signal, stopping.set)
-    handler = web.Server(metrics, access_log=None)
-    server = await (
-        loop.create_unix_server(handler, address.path)
-        if address.path
-        else loop.create_server(handler, address.host, address.port)
-    )
-    bound = address if address.path else address._replace(port=server.sockets[0].getsockname()[1])
+    _, bound = await serve_pages(settings.admin, partial(metrics_page, registry))
     log.info("admin      http://%s  /metrics", bound)
     following = spawn(follower.run())
     await stopping.wait()

@@ -4,7 +4,6 @@ import asyncio
 from contextlib import suppress
 from typing import Annotated, Any
 
-import aiohttp
 import typer
 
 from forebay.config.addresses import Address, parse_address
@@ -29,7 +28,7 @@ def top(
 
 
 async def _watch(address: Address, token: str, once: bool) -> None:
-    # Imported here, since every sidecar would otherwise pay for rich in memory.
+    # Imported here, since every sidecar would otherwise pay for rich and aiohttp in memory.
     from rich.console import Console
     from rich.live import Live
 
@@ -53,6 +52,8 @@ async def _watch(address: Address, token: str, once: bool) -> None:
 
 async def _fetch(address: Address, token: str) -> dict[str, Any] | str:
     """Returns the status, or why there is none."""
+    import aiohttp
+
     everywhere = {"0.0.0.0": "127.0.0.1", "::": "::1"}
     dialled = address._replace(host=everywhere.get(address.host, address.host))
     try:

@@ -10,7 +10,7 @@ from time import monotonic
 from forebay.cache.rules import Rule, Rules
 from forebay.coherence.keyspace import KeyspaceFilters, Mirror
 from forebay.resp.encoding import ReplyError, command, decode
-from forebay.sketches.bloom import BloomFilter, bits_needed
+from forebay.sketches.bloom import ADDS_PER_TURN, BloomFilter, bits_needed
 from forebay.upstream.endpoint import Profile
 from forebay.upstream.link import Link
 from forebay.upstream.node import Node
@@ -156,10 +156,12 @@ class _Feed:
         era = node.era
         fresh = mirror.building = BloomFilter(self._capacity, rule.bloom_error_rate)
         async for keys in scan(link.call, literal_pattern(rule.prefix) + b"*"):
+            for count, key in enumerate(keys, 1):
+                fresh.add(key)
+                if count % ADDS_PER_TURN == 0:
+                    await asyncio.sleep(0)
             if mirror.building is not fresh or node.era != era:
                 return True
-            for key in keys:
-                fresh.add(key)
             if fresh.count > fresh.capacity * 2 // 3:
                 return False
         mirror.filter, mirror.era = fresh, era

@@ -12,9 +12,9 @@ from time import monotonic
 
 from forebay.config.origin import KnownSettings
 from forebay.origin.known_store import DIGEST_BYTES, HEADER_BYTES, Header, KnownStore
-from forebay.origin.sources import ID_BATCH, OriginError
+from forebay.origin.sources import OriginError
 from forebay.resp.encoding import ReplyError
-from forebay.sketches.bloom import BloomFilter, bits_needed, digest_of
+from forebay.sketches.bloom import ADDS_PER_TURN, BloomFilter, bits_needed, digest_of
 from forebay.upstream.topology import Topology
 from forebay.upstream.waiting import wait_for_event
 
@@ -43,7 +43,7 @@ class KnownIds:
         )
         self._header: Header | None = None
         self._length = HEADER_BYTES  # how much of the string has been read
-        self._bitmap = bytearray()  # while it is being read
+        self._unfinished: BloomFilter | None = None  # while its bitmap is being read
         self._filter: BloomFilter | None = None
         self._added = bytearray()  # the digests behind the bitmap
         self._unsent: dict[bytes, None] = {}
@@ -120,16 +120,17 @@ class KnownIds:
                 bytes(self._added[: len(self._added) // DIGEST_BYTES * DIGEST_BYTES])
             )
         self._header, self._length = header, HEADER_BYTES
-        self._bitmap, self._added = bytearray(), bytearray()
+        self._added = bytearray()
+        is_usable = header.capacity and header.source == self._source
+        self._unfinished = BloomFilter(header.capacity, header.error_rate) if is_usable else None
 
     async def _take(self, header: Header, data: bytes) -> None:
         missing = max(HEADER_BYTES + header.bitmap_bytes - self._length, 0)
-        self._bitmap += data[:missing]
-        is_new = missing and len(self._bitmap) == header.bitmap_bytes
-        if is_new and header.source == self._source:
-            self._filter = BloomFilter(header.capacity, header.error_rate)
-            self._filter.load(bytes(self._bitmap))
-            self._bitmap = bytearray()
+        is_new = 0 < missing <= len(data)
+        if self._unfinished is not None:
+            self._unfinished.bitmap.write(data[:missing])
+            if is_new:
+                self._filter, self._unfinished = self._unfinished, None
         applied = len(self._added) - len(self._added) % DIGEST_BYTES
         self._added += data[missing:]
         self._length += len(data)
@@ -171,34 +172,35 @@ class KnownIds:
         # expected to have it at all, so there it stays until the file does.
         start = 0 if self._settings.file else old.carried_bytes
         carried = {added[at : at + DIGEST_BYTES] for at in range(start, len(added), DIGEST_BYTES)}
-        digests, locked_at = bytearray(), monotonic()
+        batches: list[bytes] = []
+        count, locked_at = 0, monotonic()
         async for batch in identifiers():
             found = [digest_of(identifier) for identifier in batch]
             carried.difference_update(found)
-            digests += b"".join(found)
-            if (
-                bits_needed(2 * len(digests) // DIGEST_BYTES, self._settings.error_rate)
-                > 8 * MAX_BITMAP_BYTES
-            ):
+            batches.append(b"".join(found))
+            count += len(found)
+            if bits_needed(2 * count, self._settings.error_rate) > 8 * MAX_BITMAP_BYTES:
                 raise OriginError(f"its IDs need more than {MAX_BITMAP_BYTES >> 20} MiB")
             if monotonic() - locked_at > _LOCK_SECONDS / 3:
                 locked_at = monotonic()
                 await self.store.hold_lock(_LOCK_SECONDS, renewing=True)
-        if self._settings.file and not digests:
+        if self._settings.file and not count:
             raise OriginError(f"{self._settings.file} has no ID")
-        capacity = max(2 * (len(digests) // DIGEST_BYTES + len(carried)), MIN_CAPACITY)
+        capacity = max(2 * (count + len(carried)), MIN_CAPACITY)
         fresh = BloomFilter(capacity, self._settings.error_rate)
-        await _add_all(fresh, digests, 0)
-        bitmap, tail = fresh.dump(), b"".join(carried)
+        while batches:  # each is freed as it is added
+            await _add_all(fresh, batches.pop(), 0)
+            await asyncio.sleep(0)
+        bitmap, tail = memoryview(fresh.bitmap), b"".join(carried)
         sizes = (capacity, len(bitmap), len(tail), self._settings.error_rate)
         header = Header(secrets.token_bytes(8), *sizes, time.time(), self._source)
-        await self.store.replace(old, length, header.pack() + bitmap + tail)
+        await self.store.replace(old, length, [header.pack(), bitmap, tail])
         self._has_news.set()
         await self.store.hold_lock(1, renewing=True)  # until every sidecar has seen the new one
 
 
-async def _add_all(known: BloomFilter, digests: bytearray, start: int) -> None:
-    step = ID_BATCH * DIGEST_BYTES
+async def _add_all(known: BloomFilter, digests: bytes | bytearray, start: int) -> None:
+    step = ADDS_PER_TURN * DIGEST_BYTES
     for at in range(start, len(digests), step):
         known.add_digests(bytes(digests[at : at + step]))
         if at + step < len(digests):

@@ -66,12 +66,13 @@ class KnownStore:
         is_ours = len(head) == HEADER_BYTES and head.startswith(_FORMAT)
         return Piece(Header(*_LAYOUT.unpack(head)[1:]) if is_ours else None, length, data, followed)
 
-    async def replace(self, old: Header, old_length: int, contents: bytes) -> bool:
+    async def replace(self, old: Header, old_length: int, parts: list[bytes | memoryview]) -> bool:
         draft = self.key(b":draft:" + secrets.token_hex(4).encode())
         await self._ask("SET", draft, b"", "EX", 600)
-        for start in range(0, len(contents), CHUNK_BYTES):
-            await self._ask("APPEND", draft, contents[start : start + CHUNK_BYTES])
-        state = (old.pack(), old_length, len(contents))
+        for part in parts:
+            for start in range(0, len(part), CHUNK_BYTES):
+                await self._ask("APPEND", draft, bytes(part[start : start + CHUNK_BYTES]))
+        state = (old.pack(), old_length, sum(map(len, parts)))
         swapped = bool(await run_script(self._topology, _SWAP, [self.key(), draft], *state))
         await self._ask("UNLINK", draft)
         return swapped

@@ -19,12 +19,12 @@ from forebay.origin.parts import Parts
 from forebay.origin.permits import Permits
 from forebay.origin.sources import (
     Database,
-    HttpSource,
     OriginError,
     Source,
     dsn_of,
     identifiers_in,
     open_database,
+    open_http,
 )
 from forebay.origin.spreading import Spreader
 from forebay.rebuild import miss as outcomes
@@ -69,7 +69,7 @@ class RuleShield(Shield):
         if loading and rule.loads:
             if dsn:
                 self._database = self._open(dsn, loading.query, settings.concurrency() or 32)
-            source = HttpSource(loading) if loading.url or not self._database else self._database
+            source = open_http(loading) if loading.url or not self._database else self._database
             self._sources.add(source)
             self.loader = Loader(parts, rule, loading, settings.origin, source, self.permits)
         if known:

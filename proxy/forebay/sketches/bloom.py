@@ -5,12 +5,14 @@ from two hashes (Kirsch and Mitzenmacher, "Less hashing, same performance", 2006
 """
 
 from math import ceil, log
+from mmap import MAP_PRIVATE, mmap
 from typing import Final, final
 
 from bitarray import bitarray
 from mmh3 import mmh3_x64_128_digest
 from mypy_extensions import i64
 
+ADDS_PER_TURN: Final = 250  # of the event loop; each may be the first to touch seven pages
 _HASH_BYTES: Final = 6
 
 
@@ -29,7 +31,9 @@ class BloomFilter:
         self.count = 0  # distinct keys added, less the few that looked present already
         self._size: i64 = bits_needed(capacity, error_rate)
         self._probes: i64 = max(1, round(-log(error_rate) / log(2)))
-        self._bits = bitarray(self._size)
+        # Mapped, so that its pages are cleared as they are touched, and not all in one pause.
+        self.bitmap = mmap(-1, (self._size + 7) // 8, MAP_PRIVATE)
+        self._bits = bitarray(buffer=self.bitmap)
 
     def add(self, key: bytes) -> None:
         if not self._probe(digest_of(key), True):
@@ -44,13 +48,6 @@ class BloomFilter:
 
     def holds_digest(self, digest: bytes) -> bool:
         return self._probe(digest, False)
-
-    def dump(self) -> bytes:
-        return self._bits.tobytes()
-
-    def load(self, dumped: bytes) -> None:
-        self._bits = bitarray()
-        self._bits.frombytes(dumped)
 
     def _probe(self, digest: bytes, adding: bool) -> bool:
         place = _number(digest, 0) % self._size

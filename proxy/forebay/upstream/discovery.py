@@ -86,7 +86,6 @@ class Discovery:
             return
         endpoint, slots, commands = await self._ask_in_turn(list(dict.fromkeys(candidates)))
         if commands is not None:
-            # One by one: decoded whole, the reply would leave a megabyte of holes in the heap.
             described = None if is_error(commands) else map(decode, elements(commands))
             topology.table = build_table(described)
             topology.table_current = True
