@@ -8,6 +8,7 @@ import time
 import zlib
 from collections.abc import AsyncIterator, Callable
 from math import inf
+from mmap import MAP_PRIVATE, mmap
 from time import monotonic
 
 from forebay.config.origin import KnownSettings
@@ -172,12 +173,14 @@ class KnownIds:
         # expected to have it at all, so there it stays until the file does.
         start = 0 if self._settings.file else old.carried_bytes
         carried = {added[at : at + DIGEST_BYTES] for at in range(start, len(added), DIGEST_BYTES)}
-        batches: list[bytes] = []
+        batches: list[mmap] = []  # on the heap, they would all go back to the system in one pause
         count, locked_at = 0, monotonic()
         async for batch in identifiers():
             found = [digest_of(identifier) for identifier in batch]
             carried.difference_update(found)
-            batches.append(b"".join(found))
+            if found:
+                batches.append(mmap(-1, len(found) * DIGEST_BYTES, MAP_PRIVATE))
+                batches[-1].write(b"".join(found))
             count += len(found)
             if bits_needed(2 * count, self._settings.error_rate) > 8 * MAX_BITMAP_BYTES:
                 raise OriginError(f"its IDs need more than {MAX_BITMAP_BYTES >> 20} MiB")
@@ -199,7 +202,7 @@ class KnownIds:
         await self.store.hold_lock(1, renewing=True)  # until every sidecar has seen the new one
 
 
-async def _add_all(known: BloomFilter, digests: bytes | bytearray, start: int) -> None:
+async def _add_all(known: BloomFilter, digests: mmap | bytearray, start: int) -> None:
     step = ADDS_PER_TURN * DIGEST_BYTES
     for at in range(start, len(digests), step):
         known.add_digests(bytes(digests[at : at + step]))
