@@ -70,6 +70,7 @@ def main():
                 stack.enter_context(Sidecar(upstream.url, config)) for _ in range(count)
             )
             wires.extend(sidecar.wire() for sidecar in sidecars)
+            server.client.expire(key(0), 3600)
             for _ in range(20):
                 cache(wires, [0])  # hot enough for a grace copy, which has a link too
             time.sleep(SECONDS)

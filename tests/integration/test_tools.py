@@ -120,4 +120,5 @@ def test_the_drill_runs_a_scenario_both_ways():
     status, report = forebay("drill", "stampede")
     direct, proxied = re.findall(r"(?:direct|Forebay) +16,000 +0 +([\d,]+)", report)
     assert status == 0
+    assert "…" not in report
     assert int(direct.replace(",", "")) > 10 * int(proxied.replace(",", ""))

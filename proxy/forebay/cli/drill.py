@@ -42,7 +42,12 @@ def drill(
     figures = "Requests, Errors, Origin queries, Peak a second, Redis commands, p50 ms, p99 ms"
     columns = [Column(heading, justify="right") for heading in figures.split(", ")]
     table = Table(
-        "Scenario", "", *columns, Column("Origin load over time", no_wrap=True), box=box.SIMPLE_HEAD
+        Column("Scenario", no_wrap=True),
+        "",
+        *columns,
+        Column("Origin load over time", no_wrap=True),
+        box=box.SIMPLE_HEAD,
+        collapse_padding=True,
     )
     for (name, proxied), result in results.items():
         top = max(1, *results[name, False].load, *results[name, True].load)
