@@ -145,8 +145,9 @@ def test_a_slot_that_is_handed_over_before_its_keys_are_announced(cluster, start
     warm(sidecar, wire, f"GET {stays}")
     is_redis = b"MIGRATESLOTS" not in b" ".join(source.run("CLUSTER", "HELP"))
     if is_redis:
-        source.run("DEBUG", "ASM-TRIM-METHOD", "active", 1_000_000)  # a second for each key
-        source.client.mset({f"{{k}}ballast{number}": 1 for number in range(20)})
+        source.run(
+            "DEBUG", "ASM-TRIM-METHOD", "active", -1
+        )  # the old keys stay until further notice
     try:
         cluster.move_atomically(slot("k"), target)
         target.client.mset(dict.fromkeys(names, "new"))
