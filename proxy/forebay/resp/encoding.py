@@ -5,7 +5,7 @@ from typing import Any, Final, cast
 
 import hiredis
 from librt.strings import BytesWriter
-from mypy_extensions import i64
+from mypy_extensions import i64, u8
 
 # hiredis declares this as taking a tuple of exactly one element.
 _pack: Final = cast(Callable[[tuple[bytes | str | int, ...]], bytes], hiredis.pack_command)
@@ -47,7 +47,7 @@ def _write_bulk(out: BytesWriter, value: bytes) -> None:
     out.write(b"\r\n")
 
 
-def _write_header(out: BytesWriter, kind: i64, number: i64) -> None:
+def _write_header(out: BytesWriter, kind: u8, number: i64) -> None:
     out.append(kind)
     _write_digits(out, number)
     out.write(b"\r\n")
@@ -56,7 +56,7 @@ def _write_header(out: BytesWriter, kind: i64, number: i64) -> None:
 def _write_digits(out: BytesWriter, number: i64) -> None:
     if number >= 10:
         _write_digits(out, number // 10)
-    out.append(_ZERO + number % 10)
+    out.append(u8(_ZERO + number % 10))
 
 
 def integer(value: int) -> bytes:
@@ -64,7 +64,7 @@ def integer(value: int) -> bytes:
 
 
 def array(encoded: list[bytes], marker: bytes = b"*") -> bytes:
-    return b"%b%d\r\n%b" % (marker, len(encoded), b"".join(encoded))
+    return b"".join([b"%b%d\r\n" % (marker, len(encoded)), *encoded])
 
 
 def mapping(encoded: list[bytes], protocol: int) -> bytes:

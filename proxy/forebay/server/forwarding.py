@@ -10,7 +10,7 @@ from forebay.resp.requests import arguments
 from forebay.server.client import Client
 from forebay.server.writes import Write, WritePath
 from forebay.upstream.request import Request
-from forebay.upstream.split import Split, group_by_slot
+from forebay.upstream.split import SlotGroups, Split
 
 
 @final
@@ -55,12 +55,12 @@ class Forwarder:
         if (len(words) - 1) % spec.split_step:
             client.answer(b"-ERR wrong number of arguments for '%b' command\r\n" % spec.name)
             return True
-        groups = group_by_slot([int(slot_of(key)) for key in keys])
-        for slot in groups:
+        groups = SlotGroups(keys)
+        for slot in groups.first:
             if not client.lane.is_clear(slot, spec.effect >= WRITES):
                 return False
         request = self._prepare(client, spec, frame, words[1], words)
-        Split(client.lane, request, spec, words).start(groups)
+        Split(client.lane, request, spec, words, groups).start()
         if isinstance(request, Write):
             request.follow()
         return True

@@ -21,7 +21,7 @@ from forebay.server.client import CacheableRead, Client
 from forebay.server.local import LocalCache
 from forebay.upstream.redirects import is_outage
 from forebay.upstream.request import Request
-from forebay.upstream.split import Split, group_by_slot
+from forebay.upstream.split import SlotGroups, Split
 
 MAX_CACHED_KEYS: Final = 1024  # a longer MGET is a scan, and is only forwarded
 MAX_LOCAL_BYTES: Final = 16 * 1024 * 1024
@@ -169,11 +169,11 @@ class MultiRead(Request, CacheableRead):
     def _send(self, words: list[bytes]) -> None:
         lane = self._client.lane
         if lane.topology.clustered:
-            groups = group_by_slot([int(slot_of(key)) for key in words[1:]])
-            if len(groups) > 1:
-                Split(lane, self, self._spec, words).start(groups)
+            groups = SlotGroups(words[1:])
+            if len(groups.first) > 1:
+                Split(lane, self, self._spec, words, groups).start()
                 return
-            self.slot = next(iter(groups))
+            self.slot = slot_of(words[1])
             if len(words) > 2:
                 lane.guard(self.slot, False)
         lane.send(self)
