@@ -1,6 +1,7 @@
 """The known-ID filter keeps made-up IDs from Redis and the origin, and hides no real one."""
 
 import time
+from itertools import count
 
 import pytest
 
@@ -66,6 +67,35 @@ def test_announced_ids_reach_the_fleet_and_outlive_rebuilds_and_a_flush(upstream
     assert_none_is_hidden(other)
     upstream.reset()
     assert_none_is_hidden(rejecting(start(upstream, rule(ids))))
+
+
+def test_no_announced_id_is_hidden_while_a_new_filter_is_taken_in(standalone, start, ids):
+    sidecar = start(standalone, rule(ids, bound=30) + 'rebuild_every = "1s"')
+    wire, keys = rejecting(sidecar), [f"p:new{number}" for number in range(40_000)]
+    assert wire.call(["FOREBAY", "KNOWN", "ADD", *keys]) == OK
+    generations = set()
+    while len(generations) < 4:
+        generations.add(standalone.server.client.getrange("forebay:known:p:", 0, 11))
+        assert NULL not in wire.call(["MGET", *keys[::2000]])
+
+
+def test_an_id_that_is_lost_on_its_way_to_the_fleet_is_sent_again(standalone, start, keep, ids):
+    relay, direct = keep(Relay(standalone.server.port)), standalone.server.client
+    sidecar, numbers = start(relay, 'timeout = "1m"\n' + rule(ids, bound=3)), count()
+    wire = rejecting(sidecar)
+
+    def announce_unanswered():
+        """Fails if a heartbeat is held first."""
+        length, key = direct.strlen("forebay:known:p:"), f"p:new{next(numbers)}"
+        relay.hold()
+        wire.send(f"INCR {key}")
+        time.sleep(0.1)
+        is_lost = direct.strlen("forebay:known:p:") > length and direct.delete("forebay:known:p:")
+        relay.release()
+        return wire.read() and is_lost and key
+
+    key = eventually(announce_unanswered)
+    assert rejecting(start(standalone, rule(ids))).call(f"GET {key}") == bulk(1)
 
 
 def test_a_new_sidecar_gets_the_filter_from_redis_and_an_evicted_one_rejects_nothing(

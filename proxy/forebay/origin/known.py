@@ -104,6 +104,8 @@ class KnownIds:
                 await self.store.add(b"")
             elif piece.header != self._header or piece.length < self._length:
                 await self._start_over(piece.header)
+                if sent:  # they may have been lost with the old one
+                    await self.store.add(b"".join(sent))
             else:
                 await self._take(piece.header, piece.data)
                 if self._length >= piece.length:
@@ -114,7 +116,8 @@ class KnownIds:
         self._current_at = asked_at if is_live else -inf
 
     async def _start_over(self, header: Header) -> None:
-        self._filter = None
+        # The next filter lacks the additions until the last of them has been read.
+        self._filter, self._current_at = None, -inf
         if self._settings.file and not header.capacity:
             # It was lost, and with it the additions that the file does not have.
             await self.store.add(
