@@ -112,12 +112,17 @@ def test_the_key_gets_its_grace_copy_once_the_streak_is_over(standalone, start):
 
 
 @pytest.mark.parametrize("settings", ["", 'grace_for = "all"'])
-def test_a_direct_delete_after_a_streak_takes_the_grace_copy_along(standalone, start, settings):
+@pytest.mark.parametrize("reads", [1, 50])
+def test_a_direct_delete_after_a_streak_takes_the_grace_copy_along(
+    standalone, start, settings, reads
+):
     wire, direct = start(standalone, RULE + settings).wire(), standalone.server.client
-    for _ in range(5):
+    for _ in range(300 // reads):
         wire.call(f"SET p:k old EX {600 if settings else 50}")
-        for _ in range(50):
+        for _ in range(reads):
             wire.call("GET p:k")
+    for _ in range(50):
+        wire.call("GET p:k")
     assert direct.hget("forebay:rebuild:p:k", "value") == b"old"
     direct.delete("p:k")
     eventually(lambda: direct.hget("forebay:rebuild:p:k", "value") is None)

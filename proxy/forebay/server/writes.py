@@ -281,8 +281,9 @@ class Write(Upkeep):
         count_down(self._client.writing, key)
         entry = self._view.shelf.strings.get(key) if ruled.value and reply == OK else None
         if entry is not None and entry.rule is ruled.rule:
-            # A key with a grace copy has to be tracked, so that a direct DEL removes that too.
             take_set(coherence, entry, self, None if ruled.wants_copy else ruled.value, ruled.ttl)
+            if ruled.wants_copy:  # the next read tracks the key, so that a direct DEL is noticed
+                entry.reads_to_skip = 0
         else:
             coherence.write_answered(key, ruled.rule)
 
