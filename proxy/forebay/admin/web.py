@@ -2,8 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import closing, suppress
-from functools import partial
+from contextlib import suppress
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -12,8 +11,10 @@ import h11
 from forebay.config.addresses import Address
 from forebay.server.listener import listen
 
+MAX_CONNECTIONS = 128
 MAX_SECONDS = 10
 MAX_HEADER_BYTES = 64 * 1024
+_READ_BYTES = 1024  # h11 checks its limit only between reads
 
 
 class Query(NamedTuple):
@@ -35,31 +36,55 @@ _ONLY_GET = Page(b"", status=HTTPStatus.METHOD_NOT_ALLOWED, headers=(("Allow", "
 
 
 async def serve_pages(address: Address, respond: Respond) -> tuple[asyncio.Server, Address]:
-    answer = partial(_answer, respond)
+    connections: dict[asyncio.StreamWriter, None] = {}  # the oldest first
+
+    async def attend(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        connections[writer] = None
+        if len(connections) > MAX_CONNECTIONS:
+            oldest = next(iter(connections))
+            del connections[oldest]
+            oldest.transport.abort()
+        try:
+            with suppress(OSError, asyncio.CancelledError):
+                async with asyncio.timeout(MAX_SECONDS):
+                    await _converse(respond, reader, writer)
+        finally:
+            connections.pop(writer, None)
+            writer.transport.abort()
+
     return await listen(
-        address, lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader(), answer), None
+        address, lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader(), attend), None
     )
 
 
-async def _answer(
+async def _converse(
     respond: Respond, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
+    answer = await _answer(respond, reader, writer.get_extra_info("sockname"))
+    if writer.is_closing():
+        return
+    writer.write(answer)
+    writer.write_eof()
+    while await reader.read(_READ_BYTES):
+        pass  # closing with input unread would reset the connection, and cut the answer short
+    writer.close()
+    await writer.wait_closed()
+
+
+async def _answer(respond: Respond, reader: asyncio.StreamReader, own_end: object) -> bytes:
     http = h11.Connection(h11.SERVER, MAX_HEADER_BYTES)
-    with closing(writer), suppress(OSError, asyncio.CancelledError):
-        try:
-            async with asyncio.timeout(MAX_SECONDS):
-                while (request := http.next_event()) is h11.NEED_DATA:
-                    http.receive_data(await reader.read(MAX_HEADER_BYTES))
-        except h11.RemoteProtocolError as error:
-            page = Page(b"this port speaks HTTP\n", status=HTTPStatus(error.error_status_hint))
-            writer.write(_head(http, page) + page.body)
-            return
-        if isinstance(request, h11.Request):
-            own_end = writer.get_extra_info("sockname")
-            host = own_end[0] if isinstance(own_end, tuple) else None
-            query = Query(request.target.partition(b"?")[0], dict(request.headers), host)
-            page = respond(query) if request.method in (b"GET", b"HEAD") else _ONLY_GET
-            writer.write(_head(http, page) + (b"" if request.method == b"HEAD" else page.body))
+    try:
+        while (request := http.next_event()) is h11.NEED_DATA:
+            http.receive_data(await reader.read(_READ_BYTES))
+    except h11.RemoteProtocolError as error:
+        page = Page(b"this port speaks HTTP\n", status=HTTPStatus(error.error_status_hint))
+        return _head(http, page) + page.body
+    if not isinstance(request, h11.Request):
+        return b""
+    host = own_end[0] if isinstance(own_end, tuple) else None
+    query = Query(request.target.partition(b"?")[0], dict(request.headers), host)
+    page = respond(query) if request.method in (b"GET", b"HEAD") else _ONLY_GET
+    return _head(http, page) + (b"" if request.method == b"HEAD" else page.body)
 
 
 def _head(http: h11.Connection, page: Page) -> bytes:
