@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack
 
 from support.following import RULE, TABLE, Follower
-from support.origins import MariaDB
+from support.origins import MySql
 from support.servers import Cluster
 from support.sidecar import Sidecar
 from support.wire import bulk
@@ -18,7 +18,7 @@ from support.wire import bulk
 def main():
     with ExitStack() as stack:
         keep, delays = stack.enter_context, []
-        upstream, database = keep(Cluster()), keep(MariaDB())
+        upstream, database = keep(Cluster()), keep(MySql())
         database.run(TABLE, "INSERT INTO items SELECT seq, 'old' FROM seq_1_to_200")
         rule = RULE.format(dsn=database.dsn)
         wires = [keep(Sidecar(upstream.url, rule)).wire() for _ in range(3)]

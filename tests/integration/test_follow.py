@@ -1,4 +1,4 @@
-"""The change stream of a real MariaDB, and `forebay invalidate`."""
+"""The change stream of a real MariaDB or MySQL, and `forebay invalidate`."""
 
 import subprocess
 
@@ -6,15 +6,15 @@ import pytest
 
 from support import eventually
 from support.following import FOLLOW, RULE, TABLE, Follower
-from support.origins import MariaDB
+from support.origins import MySql
 from support.sidecar import FOREBAY, clean_environment
 from support.wire import NIL, bulk
 
 
 @pytest.fixture
 def database(keep):
-    database = keep(MariaDB())
-    database.run(TABLE, "INSERT INTO items SELECT seq, 'old' FROM seq_1_to_200")
+    database, rows = keep(MySql()), ", ".join(f"({number}, 'old')" for number in range(1, 201))
+    database.run(TABLE, f"INSERT INTO items VALUES {rows}")
     return database
 
 
@@ -62,7 +62,7 @@ def test_committed_changes_reach_every_sidecar_though_the_follower_is_killed(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("loss", ["position", "binlog", "truncate", "compression"])
+@pytest.mark.parametrize("loss", ["position", "binlog", "truncate", "compression", "minimal"])
 def test_what_cannot_be_followed_invalidates_the_mapped_prefixes(standalone, keep, database, loss):
     follower, direct = keep(Follower(standalone, database)), standalone.server.client
     follower.wait_until_leading(sweeps=1)
@@ -72,7 +72,10 @@ def test_what_cannot_be_followed_invalidates_the_mapped_prefixes(standalone, kee
         database.run("TRUNCATE items")
     elif loss == "compression":
         compress = "SET GLOBAL log_bin_compress = ON, log_bin_compress_min_len = 10"
-        database.run(compress, "UPDATE items SET name = 'new' WHERE id = 2")
+        compress = compress if database.is_mariadb else "SET binlog_transaction_compression = ON"
+        database.run(compress, "UPDATE items SET name = 'new' WHERE id > 1")
+    elif loss == "minimal":
+        database.run("SET binlog_row_image = MINIMAL", "UPDATE items SET name = 'new' WHERE id = 2")
     else:
         follower.process.terminate()
         assert follower.process.wait(20) == 0
@@ -85,6 +88,65 @@ def test_what_cannot_be_followed_invalidates_the_mapped_prefixes(standalone, kee
         keep(Follower(standalone, database))
     eventually(lambda: not direct.exists("item:1", "by-name:old"))
     assert direct.exists("other:1")
+
+
+COLUMNS = {
+    "BINARY(4)": ("'a'", b"a\0\0\0"),
+    "VARBINARY(4)": ("x'ff00'", b"\xff\0"),
+    "CHAR(4) CHARACTER SET latin1": ("'é€'", "é€".encode()),
+    "VARCHAR(300)": ("'é😀 '", "é😀 ".encode()),
+    "ENUM('a', 'é')": ("'é'", "é".encode()),
+    "YEAR": ("2027", b"2027"),
+    "MEDIUMINT UNSIGNED": ("16777215", b"16777215"),
+    "TINYINT": ("-1", b"-1"),
+    "DECIMAL(12, 2)": ("-0.5", b"-0.50"),
+    "DATE": ("'2027-01-02'", b"2027-01-02"),
+    "DATETIME(3)": ("'2027-01-02 03:04:05.5'", b"2027-01-02T03:04:05.500000"),
+}
+UUID = "123e4567-e89b-12d3-a456-426655440000"
+MARIADB_COLUMNS = {"UUID": (f"'{UUID}'", UUID.encode())}
+
+
+@pytest.mark.slow
+def test_each_type_of_column_gives_the_key_that_a_query_would(standalone, keep, database):
+    columns = COLUMNS | (MARIADB_COLUMNS if database.is_mariadb else {})
+    definitions = ", ".join(f"c{place} {kind}" for place, kind in enumerate(columns))
+    database.run(f"CREATE TABLE kinds (unmapped JSON, shape POINT, {definitions})")
+    templates = [f"c{place}:{{c{place}}}" for place in range(len(columns))]
+    table = f'[[follow.table]]\nname = "shop.kinds"\nkeys = {templates}'
+    follower = keep(Follower(standalone, database, table)).wait_until_leading(sweeps=1)
+    keys = [b"c%d:%b" % (place, text) for place, (_, text) in enumerate(columns.values())]
+    direct, values = standalone.server.client, ", ".join(value for value, _ in columns.values())
+    direct.mset(dict.fromkeys([*keys, "item:1"], "old"))
+    database.run(f"INSERT INTO kinds VALUES ('[1]', POINT(1, 2), {values})")
+    database.run("DELETE FROM items WHERE id = 1")
+    eventually(lambda: not direct.exists("item:1"))
+    assert direct.keys("c*") == []
+    assert follower.metric("follow_sweeps") == 1
+
+    database.run("ALTER TABLE kinds MODIFY c0 BINARY(6)")
+    follower.wait_until_leading(sweeps=2)
+    direct.set(keys[0] + b"\0\0", "old")
+    database.run("DELETE FROM kinds")
+    eventually(lambda: not direct.keys("c*"))
+
+
+@pytest.mark.slow
+def test_a_table_whose_keys_cannot_be_told_is_refused_with_the_cause(standalone, keep, database):
+    unreadable = "TEXT COMPRESSED" if database.is_mariadb else "VECTOR(2)"
+    table = '[[follow.table]]\nname = "shop.odd"\nkeys = ["odd:{id}"]'
+    follower = keep(Follower(standalone, database, table))
+    for columns, cause in {
+        "other INT": "shop.odd has no column 'id'",
+        "id TIMESTAMP": "shop.odd.id is timestamp, which cannot be in a key",
+        "id CHAR(2) CHARACTER SET utf16": "char(2) utf16, which cannot be in a key",
+        f"id INT, body {unreadable}": "a table with such a column cannot be followed",
+    }.items():
+        database.run("DROP TABLE IF EXISTS odd", f"CREATE TABLE odd ({columns})")
+        eventually(lambda cause=cause: cause in follower.log())
+    assert follower.metric("follow_leader") == 0
+    database.run("ALTER TABLE odd DROP body")
+    follower.wait_until_leading(sweeps=1)
 
 
 def test_invalidate_deletes_keys_and_grace_copies_and_has_a_dry_run(upstream, start):

@@ -9,7 +9,7 @@ import pytest
 
 from support import eventually
 from support.abuse import allow_many_sockets
-from support.origins import HttpOrigin, MariaDB, Postgres
+from support.origins import HttpOrigin, MySql, Postgres
 from support.wire import NIL, OK, bulk, decode
 
 RULE = '[[rule]]\nprefix = "p:"\njitter = "0%"\n'
@@ -199,7 +199,7 @@ def test_a_nil_without_a_permit_becomes_the_grace_copy_or_an_error(standalone, s
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [Postgres, MariaDB])
+@pytest.mark.parametrize("kind", [Postgres, MySql])
 def test_rows_become_json_and_the_id_is_a_bound_parameter(standalone, start, keep, kind):
     database = keep(kind())
     database.run(
@@ -238,6 +238,19 @@ def test_rows_become_json_and_the_id_is_a_bound_parameter(standalone, start, kee
     assert sidecar.wire().call("GET broken:1").startswith(b"-ERR forebay: the origin of 'broken:'")
     assert sidecar.metric("origin_events_total", event="error") == 1
     assert b"give them aliases" in sidecar.wire().call("GET twice:1")
+
+
+def test_after_a_reload_loads_go_to_the_new_origin(standalone, start, keep, origin):
+    sidecar, successor = start(standalone, RULE + origin.loader + PATIENT), keep(HttpOrigin())
+    waiting, successor.version = sidecar.wire(), 2
+    origin.may_answer.clear()
+    waiting.send("GET p:1")
+    eventually(lambda: origin.paths)
+    sidecar.reconfigure(RULE + successor.loader + PATIENT)
+    assert sidecar.wire().call("GET p:2") == bulk("2 v2")
+    origin.may_answer.set()
+    assert waiting.read() == bulk("1 v1")
+    assert waiting.pipeline("DEL p:1", "GET p:1")[1] == bulk("1 v2")
 
 
 def test_a_loaded_read_does_not_see_the_write_behind_it(upstream, start, origin):

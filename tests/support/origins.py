@@ -1,4 +1,4 @@
-"""Origins that count their queries: an HTTP one, and real PostgreSQL and MariaDB servers."""
+"""Origins that count their queries: an HTTP one, and real SQL servers."""
 
 import os
 import shutil
@@ -118,16 +118,28 @@ class Postgres(_Database):
         return psycopg.connect(self.dsn, autocommit=True)
 
 
-class MariaDB(_Database):
+class MySql(_Database):
+    """MariaDB, or the MySQL 9 whose `mysqld` is in FOREBAY_TEST_MYSQL."""
+
+    is_mariadb = "FOREBAY_TEST_MYSQL" not in os.environ
+
     def __init__(self):
-        server = shutil.which("mariadbd") or "/usr/sbin/mariadbd"
+        mariadb = shutil.which("mariadbd") or "/usr/sbin/mariadbd"
+        server = os.environ.get("FOREBAY_TEST_MYSQL", mariadb)
         require([server, "--version"])
         super().__init__()
         self.dsn = f"mysql://test:pw@127.0.0.1:{self.port}/shop"
-        data = f"--no-defaults --datadir={self.folder}/data --innodb-log-file-size=8M"
-        data += f" --tmpdir={self.folder}"  # a server that starts clears it of the others' files
+        # A server that starts clears its tmpdir of the others' files.
+        data = f"--no-defaults --datadir={self.folder}/data --tmpdir={self.folder}"
+        if self.is_mariadb:
+            data += " --innodb-log-file-size=8M"
+            setup = f"mariadb-install-db {data} --auth-root-authentication-method=normal"
+            setup += " --skip-test-db"
+        else:
+            data += " --innodb-redo-log-capacity=8M --mysqlx=OFF"
+            setup = f"{server} {data} --initialize-insecure"
         self._start(
-            f"mariadb-install-db {data} --auth-root-authentication-method=normal --skip-test-db",
+            setup,
             f"""{server} {data} --port={self.port} --bind-address=127.0.0.1 --socket=s --log-bin=log
             --binlog-format=ROW --binlog-row-metadata=FULL --server-id=1
             --character-set-server=utf8mb4""",

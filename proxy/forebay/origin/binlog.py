@@ -5,11 +5,11 @@ import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from string import Formatter
 from typing import Any
 
 import pymysql
 from pymysqlreplication import BinLogStreamReader
+from pymysqlreplication.constants.NONE_SOURCE import COLS_BITMAP
 from pymysqlreplication.event import (
     HeartbeatLogEvent,
     NotImplementedEvent,
@@ -23,7 +23,7 @@ from sqlalchemy.dialects.mysql.pymysql import dialect
 
 from forebay.config.origin import TableSettings
 from forebay.origin.sources import OriginError
-from forebay.origin.sql import as_bytes
+from forebay.origin.tables import Table
 
 _REQUIRED = {
     "log_bin": "ON",
@@ -61,11 +61,11 @@ class Binlog:
         url = make_url(dsn).set(drivername="mysql+pymysql", database="")
         self._connection = dict(dialect().create_connect_args(url)[1])
         self._connection |= {"charset": "utf8mb4", "connect_timeout": 5, "read_timeout": 5}
-        self._templates: dict[str, list[str]] = {}
-        self._widths: dict[str, dict[str, int]] = {}  # the binlog trims a BINARY column's NULs
+        templates: dict[str, list[str]] = {}
         for table in tables:
-            self._templates.setdefault(table.name, []).extend(table.keys)
-        names = "|".join(re.escape(name.partition(".")[2]) for name in self._templates)
+            templates.setdefault(table.name, []).extend(table.keys)
+        self._tables = {name: Table(name, keys) for name, keys in templates.items()}
+        names = "|".join(re.escape(name.partition(".")[2]) for name in self._tables)
         # Rows that a statement changes are not listed, and an XA transaction's come before it ends.
         self._sweeping = re.compile(rf"\b(?:{names})\b|^XA COMMIT|^DROP (?:DATABASE|SCHEMA)", re.I)
 
@@ -102,7 +102,7 @@ class Binlog:
             slave_heartbeat=1,
             only_events=_EVENTS,
             filter_non_implemented_events=False,
-            only_tables=[name.partition(".")[2] for name in self._templates],
+            only_tables=[name.partition(".")[2] for name in self._tables],
             ignore_decode_errors=True,
             enable_logging=False,
         )
@@ -128,52 +128,38 @@ class Binlog:
             query = event.query
             change.is_sweeping = bool(self._sweeping.search(query) and not _HARMLESS.match(query))
             change.position = position if event.query == "COMMIT" or change.is_sweeping else None
-        else:
-            try:
-                self._read_rows(event, change)
-            except KeyError:  # the row lacks a column, as when a session logs minimal images
-                change.is_sweeping = True
+            if change.is_sweeping:
+                self._describe()  # if a column has changed again since, that sweeps too
+        elif table := self._tables.get(f"{event.schema}.{event.table}"):
+            for row in event.rows:
+                _read_row(table, row, isinstance(event, WriteRowsEvent), change)
         return change
 
-    def _read_rows(self, event: Any, change: Change) -> None:
-        table = f"{event.schema}.{event.table}"
-        for row in event.rows:
-            for template in self._templates.get(table, []):
-                images = ("before_values", "after_values") if "after_values" in row else ("values",)
-                keys = [_key(template, row[image], self._widths[table]) for image in images]
-                change.stale += filter(None, dict.fromkeys(keys))
-                is_new = isinstance(event, WriteRowsEvent) or keys[0] != keys[-1]
-                change.created += filter(None, keys[-1:] * is_new)
-
     def check_columns(self) -> None:
-        """A template that names no column of its table would otherwise sweep on every row."""
+        """A table whose keys cannot be told would otherwise sweep on every row."""
+        self._describe()
+        for table in self._tables.values():
+            table.check()
+
+    def _describe(self) -> None:
         try:
             with pymysql.connect(**self._connection) as connection, connection.cursor() as cursor:
-                for name, templates in self._templates.items():
-                    cursor.execute(
-                        "SELECT column_name, IF(data_type = 'binary', character_octet_length, 0) "
-                        "FROM information_schema.columns "
-                        "WHERE table_schema = %s AND table_name = %s",
-                        name.split("."),
-                    )
-                    self._widths[name] = {key: int(width) for key, width in cursor.fetchall()}
-                    columns = set(self._widths[name])
-                    wanted = {part[1] for each in templates for part in Formatter().parse(each)}
-                    if missing := sorted(each for each in wanted - columns if each is not None):
-                        raise OriginError(
-                            f"{name} has no column {missing[0]!r} that this user can see"
-                        )
+                for table in self._tables.values():
+                    table.describe(cursor)
         except pymysql.Error as error:
             raise OriginError(str(error)) from None
 
 
-def _key(template: str, row: dict[str, Any], widths: dict[str, int]) -> bytes | None:
-    """None if one of its columns is NULL."""
-    key = b""
-    for literal, column, _, _ in Formatter().parse(template):
-        key += literal.encode()
-        if column is not None:
-            if row[column] is None:
-                return None
-            key += as_bytes(row[column]).ljust(widths.get(column, 0), b"\0")
-    return key
+def _read_row(table: Table, row: dict[str, Any], is_inserted: bool, change: Change) -> None:
+    def keys_of(image: str) -> list[bytes | None] | None:
+        nones = row[image + "none_sources"]
+        return table.keys(row[image + "values"], {c for c in nones if nones[c] == COLS_BITMAP})
+
+    old, new = map(keys_of, ("before_", "after_")) if "after_values" in row else [keys_of("")] * 2
+    if old is None or new is None:  # as when a session logs minimal images
+        change.is_sweeping = True
+        return
+    for before, after in zip(old, new, strict=True):
+        change.stale += filter(None, {before, after})
+        if after and (is_inserted or before != after):
+            change.created.append(after)
