@@ -1,12 +1,17 @@
 """The change stream of a real MariaDB or MySQL, and `forebay invalidate`."""
 
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
+import trustme
 
 from support import eventually
 from support.following import FOLLOW, RULE, TABLE, Follower
 from support.origins import MySql
+from support.relay import Relay
+from support.servers import Cluster, slot
 from support.sidecar import FOREBAY, clean_environment
 from support.wire import NIL, bulk
 
@@ -135,10 +140,14 @@ def test_each_type_of_column_gives_the_key_that_a_query_would(standalone, keep, 
 def test_a_table_whose_keys_cannot_be_told_is_refused_with_the_cause(standalone, keep, database):
     unreadable = "TEXT COMPRESSED" if database.is_mariadb else "VECTOR(2)"
     table = '[[follow.table]]\nname = "shop.odd"\nkeys = ["odd:{id}"]'
+    database.run("CREATE VIEW odd AS SELECT id FROM items")
     follower = keep(Follower(standalone, database, table))
+    eventually(lambda: "shop.odd is a view" in follower.log())
+    database.run("DROP VIEW odd")
     for columns, cause in {
         "other INT": "shop.odd has no column 'id'",
         "id TIMESTAMP": "shop.odd.id is timestamp, which cannot be in a key",
+        "id ENUM('é') CHARACTER SET latin1": "latin1, which cannot be in a key",
         "id CHAR(2) CHARACTER SET utf16": "char(2) utf16, which cannot be in a key",
         f"id INT, body {unreadable}": "a table with such a column cannot be followed",
     }.items():
@@ -147,6 +156,76 @@ def test_a_table_whose_keys_cannot_be_told_is_refused_with_the_cause(standalone,
     assert follower.metric("follow_leader") == 0
     database.run("ALTER TABLE odd DROP body")
     follower.wait_until_leading(sweeps=1)
+    database.run("ALTER TABLE odd MODIFY id FLOAT")
+    eventually(lambda: "shop.odd.id is float" in follower.log())
+
+
+@pytest.mark.slow
+def test_a_sweep_spares_what_is_no_rows_key_and_what_a_rule_exempts(standalone, keep, database):
+    direct, spared = standalone.server.client, ["item:1:cart", "item:lock", "by-name:session:1"]
+    direct.mset(dict.fromkeys([*spared, "item:1", "by-name:a:b", "by-name:session:on:1"], 1))
+    rules = "".join(
+        f'[[rule]]\nprefix = "by-name:{prefix}"\nmode = "{mode}"\n'
+        for prefix, mode in (("", "off"), ("session:", "off"), ("session:on:", "on"))
+    )
+    keep(Follower(standalone, database, rule=rules)).wait_until_leading(sweeps=1)
+    assert {key.decode() for key in direct.keys("[ib]*")} == set(spared)
+
+
+@pytest.mark.slow
+def test_a_row_that_an_update_brings_into_the_query_becomes_known(
+    standalone, start, keep, database
+):
+    rule = RULE.replace("SELECT id FROM items", "SELECT id FROM items WHERE name != 'old'")
+    sidecar = start(standalone, rule.format(dsn=database.dsn))
+    keep(Follower(standalone, database, rule=rule)).wait_until_leading(sweeps=1)
+    wire = sidecar.wire()
+    eventually(lambda: wire.call("GET item:999") and sidecar.metric("unknown_ids_total"))
+    database.run("UPDATE items SET name = 'published' WHERE id = 7")
+    eventually(
+        lambda: sidecar.metric("known_ready") and wire.call("GET item:7") == bulk("published")
+    )
+
+
+@pytest.mark.slow
+def test_after_a_lost_connection_it_asks_again_which_server_it_follows(standalone, keep, database):
+    relay = keep(Relay(database.port))
+    database.dsn = database.dsn.replace(str(database.port), str(relay.port))
+    follower = keep(Follower(standalone, database)).wait_until_leading(sweeps=1)
+    relay.cut()
+    eventually(lambda: follower.log().count("following from") == 2)
+
+
+@pytest.mark.slow
+def test_the_follower_and_a_loader_use_tls(standalone, start, keep):
+    authority, folder = trustme.CA(), Path(keep(tempfile.TemporaryDirectory()))
+    folder.chmod(0o755)
+    authority.cert_pem.write_to_path(folder / "ca")
+    trustme.CA().cert_pem.write_to_path(folder / "other")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "own")
+    tls = f"--ssl-cert={folder}/own --ssl-key={folder}/own --require-secure-transport=ON"
+    database = keep(MySql(tls))
+    database.run(TABLE, "INSERT INTO items VALUES (1, 'safe')")
+    doubter = start(standalone, RULE.format(dsn=f"{database.dsn}?ssl_ca={folder}/other"))
+    assert doubter.wire().call("GET item:1").startswith(b"-ERR forebay: the origin")
+    database.dsn += f"?ssl_ca={folder}/ca"
+    keep(Follower(standalone, database)).wait_until_leading(sweeps=1)
+    assert start(standalone, RULE.format(dsn=database.dsn)).wire().call("GET item:1") == bulk(
+        "safe"
+    )
+
+
+def test_invalidate_finds_keys_that_move_to_a_node_that_it_has_scanned(keep):
+    cluster = keep(Cluster())
+    first, last = cluster.owner("{b}"), cluster.owner("{a}")
+    last.client.set("k:{a}", 1)
+    cluster.begin_move(slot("{a}"), first)
+    command = [*FOREBAY, "invalidate", "k:*", "--upstream", cluster.url, "--rate", "1"]
+    cluster.direct("{c}").set("k:{c}", 1)  # on the node between them, where it pauses
+    with subprocess.Popen(command, env=clean_environment(), stdout=subprocess.DEVNULL) as process:
+        eventually(lambda: not cluster.direct("{c}").dbsize())
+        cluster.move_keys(["k:{a}"], first)
+    assert (process.returncode, first.client.dbsize()) == (0, 0)
 
 
 def test_invalidate_deletes_keys_and_grace_copies_and_has_a_dry_run(upstream, start):
@@ -164,11 +243,20 @@ def test_invalidate_deletes_keys_and_grace_copies_and_has_a_dry_run(upstream, st
     assert wire.call("DBSIZE") == b":2\r\n"
 
 
-def test_a_stream_rule_that_no_table_feeds_is_refused(tmp_path):
-    settings = (RULE + FOLLOW.replace("item:", "itme:")).format(dsn="mysql://127.0.0.1:1/shop")
+@pytest.mark.parametrize(
+    ("prefix", "options", "cause"),
+    [
+        ("itme:", "", "no [[follow.table]] has a key"),
+        ("item:", "?ssl-mode=REQUIRED", "the option 'ssl-mode'"),
+        ("item:", "?ssl_ca=/no/such/file", "ssl_key: No such file"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(tmp_path, prefix, options, cause):
+    dsn = f"mysql://127.0.0.1:1/shop{options}"
+    settings = (RULE + FOLLOW.replace("item:", prefix)).format(dsn=dsn)
     (tmp_path / "f.toml").write_text(settings)
     flags = ["--config", tmp_path / "f.toml", "--upstream", f"unix://{tmp_path}/none"]
     result = subprocess.run(
         [*FOREBAY, "follow", *flags], capture_output=True, text=True, env=clean_environment()
     )
-    assert (result.returncode, "no [[follow.table]] has a key" in result.stderr) == (2, True)
+    assert (result.returncode, cause in result.stderr) == (2, True)

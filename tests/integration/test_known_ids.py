@@ -5,6 +5,7 @@ from itertools import count
 
 import pytest
 
+from forebay.sketches.bloom import digest_of
 from support import eventually
 from support.origins import HttpOrigin
 from support.relay import Relay
@@ -96,6 +97,26 @@ def test_an_id_that_is_lost_on_its_way_to_the_fleet_is_sent_again(standalone, st
 
     key = eventually(announce_unanswered)
     assert rejecting(start(standalone, rule(ids))).call(f"GET {key}") == bulk(1)
+
+
+@pytest.mark.parametrize("since", ["", "grown again", "rebuilt"])
+def test_a_filter_that_comes_back_from_the_past_hides_nothing(standalone, start, ids, since):
+    sidecar, direct = start(standalone, rule(ids)), standalone.server.client
+    wire, past = rejecting(sidecar), direct.get("forebay:known:p:")
+    assert wire.call("FOREBAY KNOWN ADD p:new") == OK
+    if since == "rebuilt":
+        sidecar.reconfigure(rule(ids) + 'rebuild_every = "1s"')
+        eventually(lambda: direct.getrange("forebay:known:p:", 0, 11) != past[:12])
+
+    def is_read_again():
+        """A new ID passes at once, so only those of other writers show that it has been read."""
+        direct.append("forebay:known:p:", digest_of(b"marker"))
+        return wire.call("GET p:marker") == NIL and wire.call("GET p:made-up") == NULL
+
+    eventually(is_read_again)
+    direct.set("forebay:known:p:", past + b"x" * 16_000 * (since == "grown again"))
+    time.sleep(BOUND)
+    assert rejecting(sidecar).call("GET p:new") == NIL
 
 
 def test_a_new_sidecar_gets_the_filter_from_redis_and_an_evicted_one_rejects_nothing(

@@ -240,6 +240,42 @@ def test_rows_become_json_and_the_id_is_a_bound_parameter(standalone, start, kee
     assert b"give them aliases" in sidecar.wire().call("GET twice:1")
 
 
+def sql_rule(database, query):
+    return f'{RULE}[rule.loader]\ndsn = "{database.dsn}"\nquery = "{query}"\n'
+
+
+@pytest.mark.slow
+def test_postgresqls_json_is_kept_as_it_is_and_one_bad_row_opens_no_breaker(
+    standalone, start, keep
+):
+    database, document = keep(Postgres()), '{"n": 12345678901234567.80}'
+    database.run(
+        "CREATE TABLE t (id INTEGER, body JSONB, at TIMESTAMP)",
+        f"INSERT INTO t VALUES (1, '{document}', NULL), (3, 'null', NULL)",
+        "INSERT INTO t VALUES (2, '\"é\"', 'infinity')",
+    )
+    wire = start(standalone, sql_rule(database, "SELECT body FROM t WHERE id = :id")).wire()
+    assert wire.pipeline("GET p:1", "GET p:2", "GET p:3") == [*map(bulk, (document, '"é"', "null"))]
+    standalone.reset()
+    wire = start(standalone, sql_rule(database, "SELECT * FROM t WHERE id = :id")).wire()
+    assert all(wire.call("GET p:2").endswith(b"DataError\r\n") for _ in range(9))
+    assert wire.call("GET p:1") == bulk(f'{{"id":1,"body":{document},"at":null}}')
+
+
+@pytest.mark.slow
+def test_mysql_keeps_serving_after_odd_ids_and_ends_queries_that_time_out(standalone, start, keep):
+    database = keep(MySql())
+    database.run("CREATE TABLE t (id CHAR(9) CHARACTER SET utf8mb3)", "INSERT INTO t VALUES ('a')")
+    wire = start(standalone, sql_rule(database, "SELECT id FROM t WHERE id = :id") + PATIENT).wire()
+    for number in range(9):
+        assert wire.call(f"GET p:😀{number}").endswith((NIL, b"1267\r\n"))
+    assert wire.call("GET p:a") == bulk("a")
+    endless = sql_rule(database, "SELECT BENCHMARK(1000000000000, MD5(:id))")
+    wire = start(standalone, endless + '[rule.origin]\ntimeout = "1s"').wire()
+    assert wire.call("GET p:b").startswith(b"-ERR forebay: the origin")
+    eventually(lambda: "BENCHMARK" not in str(database.run("SHOW PROCESSLIST")))
+
+
 def test_after_a_reload_loads_go_to_the_new_origin(standalone, start, keep, origin):
     sidecar, successor = start(standalone, RULE + origin.loader + PATIENT), keep(HttpOrigin())
     waiting, successor.version = sidecar.wire(), 2

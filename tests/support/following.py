@@ -28,8 +28,8 @@ class Follower(Sidecar):
     subcommand = ("follow",)
     ready_line = "/metrics"
 
-    def __init__(self, upstream, database, more=""):
-        super().__init__(upstream.url, (RULE + FOLLOW).format(dsn=database.dsn) + more)
+    def __init__(self, upstream, database, more="", rule=RULE):
+        super().__init__(upstream.url, (rule + FOLLOW).format(dsn=database.dsn) + more)
 
     def wait_until_leading(self, sweeps):
         eventually(lambda: self.metric("follow_leader") and self.metric("follow_sweeps") == sweeps)

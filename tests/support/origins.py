@@ -123,7 +123,7 @@ class MySql(_Database):
 
     is_mariadb = "FOREBAY_TEST_MYSQL" not in os.environ
 
-    def __init__(self):
+    def __init__(self, options=""):
         mariadb = shutil.which("mariadbd") or "/usr/sbin/mariadbd"
         server = os.environ.get("FOREBAY_TEST_MYSQL", mariadb)
         require([server, "--version"])
@@ -142,7 +142,7 @@ class MySql(_Database):
             setup,
             f"""{server} {data} --port={self.port} --bind-address=127.0.0.1 --socket=s --log-bin=log
             --binlog-format=ROW --binlog-row-metadata=FULL --server-id=1
-            --character-set-server=utf8mb4""",
+            --character-set-server=utf8mb4 {options}""",
             pymysql.OperationalError,
         )
         self.run(
@@ -153,4 +153,4 @@ class MySql(_Database):
         )
 
     def _connect(self):
-        return pymysql.connect(host="127.0.0.1", port=self.port, user="root", autocommit=True)
+        return pymysql.connect(unix_socket=f"{self.folder}/data/s", user="root", autocommit=True)

@@ -61,7 +61,7 @@ async def _follow(settings: Settings, dsn: str) -> None:
         ("leader", "1 in the elected follower", lambda: follower.is_leader),
         ("lag_seconds", "Since it was last caught up", lambda: monotonic() - follower.caught_up_at),
         ("deleted_keys", "Keys deleted since the start", lambda: follower.counts["keys"]),
-        ("sweeps", "Invalidations of whole prefixes", lambda: follower.counts["sweeps"]),
+        ("sweeps", "Invalidations of all mapped keys", lambda: follower.counts["sweeps"]),
         ("errors", "Times that following failed", lambda: follower.counts["errors"]),
     ):
         Gauge(f"forebay_follow_{name}", meaning, registry=registry).set_function(read)
@@ -72,6 +72,9 @@ async def _follow(settings: Settings, dsn: str) -> None:
     _, bound = await serve_pages(settings.admin, partial(metrics_page, registry))
     log.info("admin      http://%s  /metrics", bound)
     following = spawn(follower.run())
+    following.add_done_callback(lambda _: stopping.set())
     await stopping.wait()
-    following.cancel()
+    has_failed = not following.cancel()
     await follower.resign()
+    if has_failed:
+        raise typer.Exit(1)

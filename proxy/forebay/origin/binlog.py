@@ -3,7 +3,7 @@
 import random
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,11 +18,11 @@ from pymysqlreplication.event import (
     XidEvent,
 )
 from pymysqlreplication.row_event import DeleteRowsEvent, UpdateRowsEvent, WriteRowsEvent
-from sqlalchemy import make_url
-from sqlalchemy.dialects.mysql.pymysql import dialect
 
 from forebay.config.origin import TableSettings
+from forebay.origin.mysql import connection_options
 from forebay.origin.sources import OriginError
+from forebay.origin.sql import parse_dsn
 from forebay.origin.tables import Table
 
 _REQUIRED = {
@@ -48,8 +48,8 @@ class PositionLostError(OriginError):
 @dataclass
 class Change:
     stale: list[bytes] = field(default_factory=list)
-    created: list[bytes] = field(default_factory=list)  # those of them that may be new IDs
-    is_sweeping: bool = False  # any row of a mapped table may have changed
+    present: list[bytes] = field(default_factory=list)  # those of them whose rows now exist
+    sweep_cause: str = ""  # why any row of a mapped table may have changed
     position: tuple[str, int] | None = None  # where to resume, if this ends a transaction
     is_recent: bool = False
 
@@ -58,8 +58,7 @@ class Binlog:
     """All of it blocks, and raises OriginError."""
 
     def __init__(self, dsn: str, tables: list[TableSettings]) -> None:
-        url = make_url(dsn).set(drivername="mysql+pymysql", database="")
-        self._connection = dict(dialect().create_connect_args(url)[1])
+        self._connection = connection_options(parse_dsn(dsn).set(database=""))
         self._connection |= {"charset": "utf8mb4", "connect_timeout": 5, "read_timeout": 5}
         templates: dict[str, list[str]] = {}
         for table in tables:
@@ -105,6 +104,7 @@ class Binlog:
             only_tables=[name.partition(".")[2] for name in self._tables],
             ignore_decode_errors=True,
             enable_logging=False,
+            pymysql_wrapper=_connect_once(),
         )
         try:
             for event in stream:
@@ -123,25 +123,19 @@ class Binlog:
         elif isinstance(event, XidEvent | RotateEvent):
             change.position = position
         elif isinstance(event, NotImplementedEvent):
-            change.is_sweeping = event.event_type in _UNREADABLE_TYPES
+            if event.event_type in _UNREADABLE_TYPES:
+                change.sweep_cause = "a session logs compressed or partial rows"
         elif isinstance(event, QueryEvent):
-            query = event.query
-            change.is_sweeping = bool(self._sweeping.search(query) and not _HARMLESS.match(query))
-            change.position = position if event.query == "COMMIT" or change.is_sweeping else None
-            if change.is_sweeping:
-                self._describe()  # if a column has changed again since, that sweeps too
+            if self._sweeping.search(event.query) and not _HARMLESS.match(event.query):
+                change.sweep_cause = "a statement may have changed a mapped table"
+                self.describe_tables()  # if a column has changed again since, that sweeps too
+            change.position = position if event.query == "COMMIT" or change.sweep_cause else None
         elif table := self._tables.get(f"{event.schema}.{event.table}"):
             for row in event.rows:
-                _read_row(table, row, isinstance(event, WriteRowsEvent), change)
+                _read_row(table, row, not isinstance(event, DeleteRowsEvent), change)
         return change
 
-    def check_columns(self) -> None:
-        """A table whose keys cannot be told would otherwise sweep on every row."""
-        self._describe()
-        for table in self._tables.values():
-            table.check()
-
-    def _describe(self) -> None:
+    def describe_tables(self) -> None:
         try:
             with pymysql.connect(**self._connection) as connection, connection.cursor() as cursor:
                 for table in self._tables.values():
@@ -149,17 +143,32 @@ class Binlog:
         except pymysql.Error as error:
             raise OriginError(str(error)) from None
 
+    def key_shapes(self) -> list[re.Pattern[bytes]]:
+        """This one does not block."""
+        return [shape for table in self._tables.values() for shape in table.shapes()]
 
-def _read_row(table: Table, row: dict[str, Any], is_inserted: bool, change: Change) -> None:
-    def keys_of(image: str) -> list[bytes | None] | None:
+
+def _read_row(table: Table, row: dict[str, Any], remains: bool, change: Change) -> None:
+    for image in ("before_", "after_") if "after_values" in row else ("",):
         nones = row[image + "none_sources"]
-        return table.keys(row[image + "values"], {c for c in nones if nones[c] == COLS_BITMAP})
+        keys = table.keys(row[image + "values"], {c for c in nones if nones[c] == COLS_BITMAP})
+        if keys is None:
+            change.sweep_cause = (
+                "a row lacks a mapped column, as when a session logs minimal images"
+            )
+            return
+        change.stale += keys
+        # An update too, since it can bring a row into the query of the known IDs.
+        change.present += keys if remains and image != "before_" else []
 
-    old, new = map(keys_of, ("before_", "after_")) if "after_values" in row else [keys_of("")] * 2
-    if old is None or new is None:  # as when a session logs minimal images
-        change.is_sweeping = True
-        return
-    for before, after in zip(old, new, strict=True):
-        change.stale += filter(None, {before, after})
-        if after and (is_inserted or before != after):
-            change.created.append(after)
+
+def _connect_once() -> Callable[..., Any]:
+    """The library would reconnect by itself, perhaps to another server, at the same offset."""
+    allowed = iter(("for the stream", "for its queries"))
+
+    def connect(**options: Any) -> Any:
+        if next(allowed, None) is None:
+            raise OriginError("the connection to the database was lost")
+        return pymysql.connect(**options)
+
+    return connect

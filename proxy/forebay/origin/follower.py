@@ -52,6 +52,7 @@ class Follower:
         self._prefixes = {
             template_prefix(key) for each in self._settings.table for key in each.keys
         }
+        self._modes = {rule.prefix.encode(): rule.mode for rule in settings.all_rules()}
         for rule in settings.all_rules():
             if rule.known and rule.known.new_ids == "stream":
                 if not any(prefix.startswith(rule.prefix) for prefix in self._prefixes):
@@ -107,16 +108,13 @@ class Follower:
 
     async def _follow(self, stored: dict[str, str]) -> None:
         self._server, file, offset = await asyncio.to_thread(self._binlog.head)
-        await asyncio.to_thread(self._binlog.check_columns)
+        await asyncio.to_thread(self._binlog.describe_tables)
         is_lost = stored.get("server") != self._server
         self._position = (file, offset) if is_lost else (stored["file"], int(stored["offset"]))
         self._sweeps_asked, self._sweeps_done, self._recent_at = 0, 0, 0.0
         self._to_repeat.clear()
         if is_lost or stored.get("sweeping"):
-            log.warning(
-                "changes may have been missed, so the mapped prefixes are being invalidated"
-            )
-            await self._begin_sweep()
+            await self._begin_sweep("changes may have been missed")
         self.is_leader = True
         log.info("following from %s:%d", *self._position)
         changes: asyncio.Queue[Change | OriginError] = asyncio.Queue(MAX_QUEUED_EVENTS)
@@ -161,14 +159,14 @@ class Follower:
                 if isinstance(change, OriginError):
                     raise change
                 batch.stale += change.stale
-                batch.created += change.created
+                batch.present += change.present
                 batch.position = change.position or batch.position
                 batch.is_recent = change.is_recent
-                if change.is_sweeping:
-                    await self._begin_sweep()
+                if change.sweep_cause:
+                    await self._begin_sweep(change.sweep_cause)
                 if changes.empty() or len(batch.stale) >= _BATCH_KEYS:
                     break
-            await self._announce(batch.created)
+            await self._announce(set(batch.present))
             keys = list(dict.fromkeys(batch.stale))
             await delete(self._topology, keys)
             self.counts["keys"] += len(keys)
@@ -180,7 +178,7 @@ class Follower:
             while sum(len(each[1]) + 1 for each in self._to_repeat) > MAX_KEYS_TO_REPEAT:
                 await asyncio.sleep(0.01)
 
-    async def _announce(self, keys: list[bytes]) -> None:
+    async def _announce(self, keys: set[bytes]) -> None:
         for prefix, known in self._known.items():
             digests = [digest_of(key[len(prefix) :]) for key in keys if key.startswith(prefix)]
             if digests:
@@ -207,7 +205,9 @@ class Follower:
                     await known.store.say_followed(1000)
             await asyncio.sleep(_BEAT_SECONDS)
 
-    async def _begin_sweep(self) -> None:
+    async def _begin_sweep(self, cause: str) -> None:
+        if self._sweeps_asked == self._sweeps_done:
+            log.warning("%s, so all mapped keys are being invalidated", cause)
         self._sweeps_asked += 1
         for known in self._known.values():
             await known.store.discard()
@@ -217,8 +217,19 @@ class Follower:
             await asyncio.sleep(_BEAT_SECONDS)
             if (asked := self._sweeps_asked) > self._sweeps_done:
                 for prefix in self._prefixes:
-                    pattern = literal_pattern(prefix.encode()) + b"*"
-                    async for keys in sweep(self._topology, pattern, self._settings.sweep_rate):
-                        self.counts["keys"] += len(keys)
+                    await self._sweep_prefix(prefix.encode())
                 self._sweeps_done = asked
                 self.counts["sweeps"] += 1
+
+    async def _sweep_prefix(self, prefix: bytes) -> None:
+        """Sessions and locks may be under it too: in another shape, or exempted by a rule."""
+        shapes = self._binlog.key_shapes()
+        longer = sorted((each for each in self._modes if len(each) > len(prefix)), reverse=True)
+
+        def is_mapped(key: bytes) -> bool:
+            mode = next((self._modes[each] for each in longer if key.startswith(each)), "on")
+            return mode != "off" and any(shape.fullmatch(key) for shape in shapes)
+
+        pattern, rate = literal_pattern(prefix) + b"*", self._settings.sweep_rate
+        async for keys in sweep(self._topology, pattern, rate, wanted=is_mapped):
+            self.counts["keys"] += len(keys)

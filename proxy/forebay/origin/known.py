@@ -44,6 +44,7 @@ class KnownIds:
         )
         self._header: Header | None = None
         self._length = HEADER_BYTES  # how much of the string has been read
+        self._end = b""  # the last bytes of that, which are read again
         self._unfinished: BloomFilter | None = None  # while its bitmap is being read
         self._filter: BloomFilter | None = None
         self._added = bytearray()  # the digests behind the bitmap
@@ -96,24 +97,32 @@ class KnownIds:
         if sent:
             await self.store.add(b"".join(sent))
         while True:
-            asked_at, piece = monotonic(), await self.store.read(self._length)
+            asked_at, piece = monotonic(), await self.store.read(self._length - len(self._end))
             if piece.header is None:
                 self._filter = None
                 if piece.length:
                     raise ReplyError("its key holds something else")
                 await self.store.add(b"")
-            elif piece.header != self._header or piece.length < self._length:
+            elif self._is_from_the_past(piece.header, piece.data):
+                await self.store.discard()
+            elif piece.header != self._header:
                 await self._start_over(piece.header)
                 if sent:  # they may have been lost with the old one
                     await self.store.add(b"".join(sent))
             else:
-                await self._take(piece.header, piece.data)
+                await self._take(piece.header, piece.data[len(self._end) :])
                 if self._length >= piece.length:
                     break
         for digest in sent:
             del self._unsent[digest]
         is_live = piece.is_followed or self._settings.new_ids != "stream"
         self._current_at = asked_at if is_live else -inf
+
+    def _is_from_the_past(self, header: Header, data: bytes) -> bool:
+        """After a restart from a snapshot, or a failover to a replica that lagged."""
+        if header == self._header:
+            return not data.startswith(self._end)
+        return self._header is not None and 0 < header.built_at < self._header.built_at
 
     async def _start_over(self, header: Header) -> None:
         # The next filter lacks the additions until the last of them has been read.
@@ -123,7 +132,7 @@ class KnownIds:
             await self.store.add(
                 bytes(self._added[: len(self._added) // DIGEST_BYTES * DIGEST_BYTES])
             )
-        self._header, self._length = header, HEADER_BYTES
+        self._header, self._length, self._end = header, HEADER_BYTES, b""
         self._added = bytearray()
         is_usable = header.capacity and header.source == self._source
         self._unfinished = BloomFilter(header.capacity, header.error_rate) if is_usable else None
@@ -138,6 +147,7 @@ class KnownIds:
         applied = len(self._added) - len(self._added) % DIGEST_BYTES
         self._added += data[missing:]
         self._length += len(data)
+        self._end = (self._end + data[-DIGEST_BYTES:])[-DIGEST_BYTES:]
         if self._filter is not None:
             await _add_all(self._filter, self._added, applied)
             if is_new:

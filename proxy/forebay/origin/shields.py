@@ -64,13 +64,15 @@ class RuleShield(Shield):
         self._spreader = Spreader(
             parts.coherence, rule, settings.read_replicas, settings.spread_copies
         )
-        self._database = self._known_database = None
+        self._preload_database = self._known_database = None
         dsn = dsn_of("rule.loader", loading.dsn, loading.dsn_file) if loading else ""
         if loading and rule.loads:
-            if dsn:
-                self._database = self._open(dsn, loading.query, settings.concurrency() or 32)
-            source = open_http(loading) if loading.url or not self._database else self._database
+            limits = settings.concurrency() or 32, settings.origin.timeout
+            source = (
+                open_http(loading) if loading.url else open_database(dsn, loading.query, *limits)
+            )
             self._sources.add(source)
+            self._preload_database = self._open(dsn) if loading.preload_query else None
             self.loader = Loader(parts, rule, loading, settings.origin, source, self.permits)
         if known:
             self.known = KnownIds(topology, settings.prefix, known, rule.heartbeat())
@@ -79,10 +81,11 @@ class RuleShield(Shield):
                 and rule.active
                 and (dsn := dsn_of("rule.known", known.dsn, known.dsn_file) or dsn)
             ):
-                self._known_database = self._open(dsn, "", 1)
+                self._known_database = self._open(dsn)
 
-    def _open(self, dsn: str, query: str, connections: int) -> Database:
-        self._sources.add(database := open_database(dsn, query, connections))
+    def _open(self, dsn: str) -> Database:
+        """For listing IDs, which has no time limit."""
+        self._sources.add(database := open_database(dsn))
         return database
 
     def start(self) -> None:
@@ -98,8 +101,8 @@ class RuleShield(Shield):
                 )
         if loading and self.loader and loading.preload_file:
             work.append(self._preload(identifiers_in(loading.preload_file)))
-        if loading and loading.preload_query and self._database:
-            work.append(self._preload(self._database.identifiers(loading.preload_query)))
+        if loading and self._preload_database:
+            work.append(self._preload(self._preload_database.identifiers(loading.preload_query)))
         self._permitting = spawn(self.permits.run()) if self._rule.active else None
         self._tasks = [spawn(each) for each in work]
 

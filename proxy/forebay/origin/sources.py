@@ -46,11 +46,11 @@ def dsn_of(key: str, dsn: SecretStr | None, file: Path | None) -> str:
     return dsn.get_secret_value() if dsn else ""
 
 
-def open_database(dsn: str, query: str = "", connections: int = 1) -> Database:
+def open_database(dsn: str, query: str = "", connections: int = 1, timeout: float = 0) -> Database:
     try:
         from forebay.origin.sql import SqlSource
 
-        return SqlSource(dsn, query, connections)
+        return SqlSource(dsn, query, connections, timeout)
     except ImportError as error:
         extra = "postgres" if dsn.startswith("postgres") else "mysql"
         raise FileError(f'a dsn needs {error.name}: pip install "forebay[{extra}]"') from None

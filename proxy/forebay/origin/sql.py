@@ -5,25 +5,44 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
-from sqlalchemy import make_url, text
-from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+from sqlalchemy import URL, make_url, text
+from sqlalchemy.exc import DataError, DBAPIError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from forebay.identity.files import FileError
 from forebay.origin.sources import ID_BATCH, MAX_VALUE_BYTES, OriginError, UnusableAnswerError
 
+_CANNOT_CONVERT = 3854  # the column's character set does not have the ID's characters
+_MIX_OF_COLLATIONS = 1267  # the same in MariaDB, or a fault in the query
+
+
+class _Json(str):
+    """PostgreSQL's own text of it, since parsing would round its numbers."""
+
+
+def parse_dsn(dsn: str) -> URL:
+    driver = "postgresql+psycopg" if dsn.startswith("postgres") else "mysql+aiomysql"
+    try:
+        return make_url(dsn).set(drivername=driver)
+    except (SQLAlchemyError, ValueError):
+        raise FileError("a dsn is malformed; in a password, write @ and / as %40, %2F") from None
+
+
+def _engine_options(url: URL, timeout: float) -> dict[str, Any]:
+    if url.get_backend_name() == "postgresql":
+        return {"json_deserializer": lambda raw: _Json(raw, "utf-8")}
+    from forebay.origin.mysql import connection_options, time_limit
+
+    tls = connection_options(url).get("ssl")
+    return {"connect_args": {"ssl": tls, "init_command": time_limit(timeout) if timeout else None}}
+
 
 class SqlSource:
-    def __init__(self, dsn: str, query: str, connections: int) -> None:
-        driver = "postgresql+psycopg" if dsn.startswith("postgres") else "mysql+aiomysql"
-        try:
-            url = make_url(dsn).set(drivername=driver)
-        except (SQLAlchemyError, ValueError):
-            raise FileError(
-                "a dsn is malformed; in a password, write @ and / as %40, %2F"
-            ) from None
+    def __init__(self, dsn: str, query: str, connections: int, timeout: float) -> None:
+        url = parse_dsn(dsn)
+        pool = {"pool_size": connections, "max_overflow": 1, "pool_pre_ping": True}
         self._engine = create_async_engine(
-            url, pool_size=connections, max_overflow=1, pool_pre_ping=True, hide_parameters=True
+            url, hide_parameters=True, **pool, **_engine_options(url, timeout)
         )
         self._reader = self._engine.execution_options(isolation_level="AUTOCOMMIT")
         self._query = text(re.sub(r"'\{id\}'|\{id\}", ":id", query))
@@ -48,7 +67,7 @@ class SqlSource:
             return None
         if len(set(row._fields)) < len(row):
             raise OriginError("two columns of the query have one name; give them aliases")
-        value = as_bytes(row[0] if len(row) == 1 else row._asdict())
+        value = as_bytes(row[0]) if len(row) == 1 else _as_object(row._asdict())
         if len(value) > MAX_VALUE_BYTES:
             raise UnusableAnswerError(f"the value is over {MAX_VALUE_BYTES >> 20} MiB")
         return value
@@ -73,14 +92,27 @@ def as_bytes(value: Any) -> bytes:
     return plain.encode() if isinstance(plain, str) else to_json(plain)
 
 
+def _as_object(row: dict[str, Any]) -> bytes:
+    def encode(value: Any) -> bytes:
+        if isinstance(value, _Json):
+            return value.encode()
+        return to_json(value, bytes_mode="base64", fallback=str)
+
+    return b"{%b}" % b",".join(to_json(name) + b":" + encode(value) for name, value in row.items())
+
+
 def _is_about_the_id(error: Exception) -> bool:
     """PostgreSQL refuses "abc" for a number. No row has that ID, and the origin is well."""
     cause = getattr(error, "orig", None)
+    if getattr(cause, "args", ())[:1] == (_CANNOT_CONVERT,):
+        return True
     is_data_error = str(getattr(cause, "sqlstate", "")).startswith("22")
     return is_data_error and "parameter $1" in (cause.diag.context or "")  # type: ignore[union-attr]
 
 
 def _origin_error(error: Exception) -> OriginError:
     cause = error.orig if isinstance(error, DBAPIError) and error.orig else error
-    codes = [str(code) for code in cause.args[:1] if isinstance(code, int)]
-    return OriginError(" ".join([type(cause).__name__, *codes]))
+    codes = [code for code in cause.args[:1] if isinstance(code, int)]
+    is_about_one_id = isinstance(error, DataError) or _MIX_OF_COLLATIONS in codes
+    kind = UnusableAnswerError if is_about_one_id else OriginError
+    return kind(" ".join([type(cause).__name__, *map(str, codes)]))

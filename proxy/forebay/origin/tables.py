@@ -1,5 +1,6 @@
 """Turns a mapped table's rows, as the binlog has them, into the keys that a query would give."""
 
+import re
 from string import Formatter
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -9,15 +10,19 @@ from pymysql.cursors import Cursor
 from forebay.origin.sources import OriginError
 from forebay.origin.sql import as_bytes
 
+_INTEGERS = frozenset("tinyint smallint mediumint int bigint year".split())
 # The other types have no one spelling, or the binlog's differs from a query's.
-_KEY_TYPES = frozenset(
-    """tinyint smallint mediumint int bigint decimal year date datetime uuid enum char varchar
-    tinytext text binary varbinary""".split()
+_KEY_TYPES = _INTEGERS | frozenset(
+    "decimal date datetime uuid enum char varchar tinytext text binary varbinary".split()
 )
 _MISREAD_CHARSETS = ("ucs2", "utf16", "utf16le", "utf32")
+_IS_VIEW = "SELECT 1 FROM information_schema.tables WHERE table_type = 'VIEW' AND "
 _DESCRIBE = """
     SELECT column_name, data_type, column_type, character_set_name, character_octet_length
-    FROM information_schema.columns WHERE table_schema = %s AND table_name = %s"""
+    FROM information_schema.columns WHERE """
+_BY_NAME = "table_schema = %s AND table_name = %s"
+
+_Template = list[tuple[str, str | None]]  # each text, and the column behind it
 
 
 class _Column(NamedTuple):
@@ -27,6 +32,8 @@ class _Column(NamedTuple):
     width: int | None
 
     def fits_a_key(self) -> bool:
+        if self.kind == "enum" and not self.declaration.isascii():
+            return str(self.charset).startswith("utf8")
         return self.kind in _KEY_TYPES and self.charset not in _MISREAD_CHARSETS
 
     def spell(self, value: Any) -> bytes:
@@ -44,40 +51,44 @@ class Table:
         self._templates = [[part[:2] for part in Formatter().parse(each)] for each in templates]
         self._wanted = {c for parts in self._templates for _, c in parts if c is not None}
         self._columns: dict[str, _Column] = {}
-        self._fault = ""
 
     def describe(self, cursor: Cursor) -> None:
-        cursor.execute(_DESCRIBE, self._name.split("."))
-        self._columns = {name: _Column(*rest) for name, *rest in cursor.fetchall()}
-        self._fault = self._find_fault()
-
-    def check(self) -> None:
-        if self._fault:
-            raise OriginError(self._fault)
-
-    def _find_fault(self) -> str:
-        if missing := self._wanted - self._columns.keys():
-            return f"{self._name} has no column {min(missing)!r} that this user can see"
-        for name, column in self._columns.items():
+        """Raises OriginError if the table cannot be followed."""
+        if cursor.execute(_IS_VIEW + _BY_NAME, self._name.split(".")):
+            raise OriginError(f"{self._name} is a view; map the tables under it")
+        cursor.execute(_DESCRIBE + _BY_NAME, self._name.split("."))
+        columns = {name: _Column(*rest) for name, *rest in cursor.fetchall()}
+        if missing := self._wanted - columns.keys():
+            raise OriginError(f"{self._name} has no column {min(missing)!r} that this user can see")
+        for name, column in columns.items():
             subject = f"{self._name}.{name} is {column.declaration} {column.charset or ''}".rstrip()
             if column.kind == "vector" or "COMPRESSED*/" in column.declaration:
-                return f"{subject}, and a table with such a column cannot be followed"
+                raise OriginError(f"{subject}, and a table with such a column cannot be followed")
             if name in self._wanted and not column.fits_a_key():
-                return f"{subject}, which cannot be in a key; use a generated column of text"
-        return ""
+                raise OriginError(f"{subject}, which cannot be in a key; map a generated column")
+        self._columns = columns
 
-    def keys(self, row: dict[str, Any], left_out: set[str]) -> list[bytes | None] | None:
-        """One for each template, which is None if a column is NULL. None if they are not known."""
-        if self._fault or not self._wanted <= row.keys() - left_out:
+    def keys(self, row: dict[str, Any], left_out: set[str]) -> list[bytes] | None:
+        """None if they cannot be told. A template with a NULL in it gives none."""
+        if not self._wanted <= row.keys() - left_out:
             return None
-        return [self._key(parts, row) for parts in self._templates]
+        return [
+            b"".join(
+                text.encode() + (self._columns[column].spell(row[column]) if column else b"")
+                for text, column in parts
+            )
+            for parts in self._templates
+            if all(row[column] is not None for _, column in parts if column)
+        ]
 
-    def _key(self, parts: list[tuple[str, str | None]], row: dict[str, Any]) -> bytes | None:
-        key = b""
-        for literal, column in parts:
-            key += literal.encode()
+    def shapes(self) -> list[re.Pattern[bytes]]:
+        """For each template, what matches the key of any row."""
+        return [re.compile(self._shape(parts), re.DOTALL) for parts in self._templates]
+
+    def _shape(self, parts: _Template) -> bytes:
+        shape = b""
+        for text, column in parts:
+            shape += re.escape(text.encode())
             if column:
-                if row[column] is None:
-                    return None
-                key += self._columns[column].spell(row[column])
-        return key
+                shape += rb"-?\d+" if self._columns[column].kind in _INTEGERS else b".*"
+        return shape
