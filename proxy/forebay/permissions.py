@@ -9,8 +9,10 @@ from forebay.config.settings import RuleSettings
 from forebay.rebuild.companions import companion_of
 from forebay.resp.encoding import command
 from forebay.resp.replies import without_arguments
+from forebay.upstream.lane import Lane
 from forebay.upstream.node import Node
 from forebay.upstream.redirects import is_outage
+from forebay.upstream.request import NOBODY
 from forebay.upstream.scanning import literal_pattern
 from forebay.upstream.topology import Topology
 
@@ -61,6 +63,15 @@ async def check_features(topology: Topology, rules: list[RuleSettings]) -> list[
     return list(verdicts.values())
 
 
+async def is_shut_out(topology: Topology, rule: RuleSettings) -> bool:
+    """Whether the user may neither read nor write the keys of the rule."""
+    key = rule.prefix.encode() + secrets.token_hex(8).encode()
+    lane = Lane(topology, topology.profile, NOBODY)
+    frames = command("GET", key), command("SET", key, "v", "EX", 0)
+    replies = [await lane.call(frame, topology.slot_of(key)) for frame in frames]
+    return all(each.startswith(b"-NOPERM") for each in replies) and b"to access" in replies[0]
+
+
 def _features(topology: Topology, node: Node, rules: list[RuleSettings]) -> Iterator[_Feature]:
     slot = topology.slot_owned_by(node)
     tag = slot_tag(slot)
@@ -84,6 +95,8 @@ def _features(topology: Topology, node: Node, rules: list[RuleSettings]) -> Iter
             companion_of(key, slot),
             ("~forebay:rebuild:" + "{*}" * topology.clustered + pattern,),
         )
+        if rule.double_delete:
+            yield _Feature(f"{prefix} second deletes", "del KEY", key)
         bloom = "client tracking on bcast, info replication, scan 0 count 1"
         yield _Feature(f"{prefix} keyspace filter", bloom, is_needed=bool(rule.bloom))
         if rule.loader or rule.known or rule.origin.concurrency or rule.origin.rate:

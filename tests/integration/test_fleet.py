@@ -106,6 +106,57 @@ def test_a_busy_multiplexed_connection_causes_two_queries_at_most(upstream, star
     assert set(queries) <= {1, 2}
 
 
+def test_pipelines_that_wait_for_each_others_leases_are_freed_before_the_others(standalone, start):
+    sidecar = start(standalone, RULE.replace('wait = "1m"', 'wait = "4s"'))
+    one, other, bystander = (sidecar.wire() for _ in range(3))
+    assert bystander.call("GET p:gate") == NIL
+    one.send("GET p:gate", "GET p:a")
+    other.send("GET p:gate", "GET p:b")
+    eventually(lambda: sidecar.events("leased") == 3)
+    one.send("GET p:b")
+    other.send("GET p:a")
+    eventually(lambda: sidecar.events("waited") == 4)
+    assert bystander.call("SET p:gate open") == OK
+    bystander.send("GET p:a", "GET p:b")
+    for wire in (one, other):
+        assert [wire.read() for _ in range(3)] == [bulk("open"), NIL, NIL]
+    one.pipeline("SET p:a new", "SET p:b new")
+    assert [bystander.read(), bystander.read()] == [bulk("new")] * 2
+    assert sidecar.events("timed_out") == 0
+
+
+def test_the_rebuilders_set_is_read_behind_many_long_local_answers(standalone, start):
+    sidecar, page = start(standalone, RULE), "x" * 100_000
+    wire = sidecar.wire()
+    assert wire.call(["SET", "p:page", page]) == OK
+    sidecar.warm(sidecar.client(), "GET", "p:page")
+    assert wire.pipeline("GET p:k", "GET p:k") == [NIL, NIL]
+    wire.send("GET p:k")
+    eventually(lambda: sidecar.events("waited"))
+    wire.send(*["GET p:page"] * 200, "SET p:k new")
+    assert [wire.read() for _ in range(202)] == [bulk("new"), *[bulk(page)] * 200, OK]
+
+
+def test_a_hot_key_that_is_often_written_elsewhere_gets_its_copy_again(standalone, start):
+    reader, direct = start(standalone, RULE).wire(), standalone.server.client
+    for number in range(1500):  # so that the next hundreds of reads do not track it
+        direct.set("p:k", number, ex=50)
+        reader.call("GET p:k")
+    direct.set("p:k", "last", ex=50)
+    time.sleep(1)
+    assert {reader.call("GET p:k") for _ in range(10)} == {bulk("last")}
+    eventually(lambda: direct.hget("forebay:rebuild:p:k", "value") == b"last")
+
+
+def test_a_sliding_expiry_does_not_copy_the_key_on_every_read(standalone, start):
+    wire = start(standalone, RULE).wire()
+    wire.call("SET p:k value EX 600")
+    before = standalone.calls("eval")
+    for _ in range(500):
+        assert (wire.call("GET p:k"), wire.call("EXPIRE p:k 600")) == (bulk("value"), b":1\r\n")
+    assert standalone.calls("eval") - before < 100
+
+
 def test_patterns_that_leases_do_not_help_lose_one_wait_at_most(standalone, start):
     sidecar = start(standalone, RULE.replace('wait = "1m"', 'wait = "200ms"'))
     wire, other = sidecar.wire(), sidecar.wire()

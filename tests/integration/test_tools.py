@@ -55,6 +55,17 @@ def test_check_names_the_acl_line_that_makes_everything_work(keep, start, tmp_pa
     )
 
 
+def test_check_asks_for_no_other_users_keys_and_for_what_second_deletes_need(keep, tmp_path):
+    upstream = keep(Standalone())
+    rights = ("~p:*", "~forebay:rebuild:p:*", "+@all", "-del")
+    upstream.server.run("ACL", "SETUSER", "app", "on", ">pw", *rights)
+    (tmp_path / "f.toml").write_text('[[rule]]\nprefix = "p:"\ndouble_delete = "1s"')
+    flags = ["--config", tmp_path / "f.toml", "--upstream", upstream.url, "--user", "app"]
+    _, report = forebay("check", *flags, "--cache-prefix", "q:", text="pw\n")
+    assert "skipped  'q:'" in report
+    assert "ACL SETUSER app +del\n" in report
+
+
 def test_check_tells_bad_settings_from_a_bad_upstream(keep, tmp_path):
     (tmp_path / "f.toml").write_text('mode = "of"')
     status, report = forebay("check", "--embedded", "--config", tmp_path / "f.toml")

@@ -25,7 +25,7 @@ from forebay.embedded import EmbeddedError
 from forebay.identity.files import FileError
 from forebay.identity.logins import Logins
 from forebay.identity.tls import listener_context
-from forebay.permissions import Verdict, check_features
+from forebay.permissions import Verdict, check_features, is_shut_out
 from forebay.upstream.connecting import connect
 
 
@@ -79,7 +79,13 @@ async def _check_upstream(settings: Settings, target: Upstream) -> bool:
         f"a Cluster of {len(topology.primaries)} primaries" if topology.clustered else "one server"
     )
     typer.echo(f"ok       upstream: {target}, {kind}")
-    verdicts = await check_features(topology, settings.all_rules())
+    rules = [rule for rule in settings.all_rules() if rule.mode != "off"]
+    foreign = [rule for rule in rules if await is_shut_out(topology, rule)]
+    if foreign != rules:  # if it is shut out of all, that is hardly meant
+        for rule in foreign:
+            typer.echo(f"skipped  {rule.prefix!r}: this user has no access to its keys")
+            rules.remove(rule)
+    verdicts = await check_features(topology, rules)
     for verdict in verdicts:
         typer.echo(_describe(verdict))
     missing = [right for each in verdicts if each.is_needed for right in each.missing]

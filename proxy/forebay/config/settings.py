@@ -1,5 +1,6 @@
 """Every setting, with its default."""
 
+import logging
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
@@ -26,6 +27,8 @@ from forebay.config.security import (
     UpstreamTlsSettings,
 )
 from forebay.config.units import Duration, JitterAmount, Size
+
+log = logging.getLogger(__name__)
 
 Mode = Literal["on", "observe", "off"]
 _LOADS_AT_ONCE = 32
@@ -67,6 +70,8 @@ class RuleSettings(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.prefix.endswith("*"):
+            log.warning("the prefix %r is not a pattern: its * matches only a *", self.prefix)
         if (self.known or self.read_replicas or self.spread_copies) and not self.max_staleness:
             raise ValueError("known IDs and spread reads need a `max_staleness` above zero")
         if self.known and not self.loader and self.null_value is None:

@@ -51,6 +51,7 @@ class Flight:
         self._lease_seconds = first.rule.lease
         self._patience = max(first.rule.rebuild_wait, _CLAIM_SECONDS)
         self._anyone_waited = False
+        self._yielded: set[Recipient] = set()
         self._stirred = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = inf
@@ -202,9 +203,11 @@ class Flight:
             else:
                 reader.waiting = True
                 reader.gives_up_at = min(reader.gives_up_at, now + self._rule.rebuild_wait)
+                if lease is None or lease.holder is not reader.recipient:
+                    reader.yields_at = (now + reader.gives_up_at) / 2
                 self._rule.counters.count_rebuild(outcomes.WAITED)
                 self._anyone_waited = True
-                self._wake_at(reader.gives_up_at)
+                self._wake_at(_due(reader))
 
     def _wake_at(self, due: float) -> None:
         if due < self._timer_due:
@@ -223,9 +226,19 @@ class Flight:
                 if reader.waiting and self._anyone_waited:
                     self._anyone_waited = False
                     self._shared.restraint.waits_ended(self._key, self._rule, True, now)
+            elif not reader.is_decided and reader.yields_at <= now:
+                self._break_deadlock(reader)
         self._readers = [reader for reader in self._readers if not reader.is_decided]
         self._timer_due = inf
-        self._wake_at(min((reader.gives_up_at for reader in self._readers), default=inf))
+        self._wake_at(min(map(_due, self._readers), default=inf))
+
+    def _break_deadlock(self, reader: Miss) -> None:
+        """A pipeline that won another lease cannot rebuild until this read is answered, and this
+        key's holder may be waiting for that. One nil per connection is enough to free it."""
+        reader.yields_at = inf
+        if reader.recipient.won_lease and reader.recipient not in self._yielded:
+            self._yielded.add(reader.recipient)
+            self._give_up(reader, outcomes.UNPROTECTED)
 
     async def _await_change(self) -> None:
         """Has Redis announce the next write of the key or its companion, and waits for that."""
@@ -262,3 +275,7 @@ class Flight:
         if first_error(replies) is not None:
             return None
         return decode(replies[-1]) != -2, (decode(replies[0]) or b"") if self._holder else b""
+
+
+def _due(reader: Miss) -> float:
+    return min(reader.gives_up_at, reader.yields_at)

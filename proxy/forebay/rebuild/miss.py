@@ -1,5 +1,6 @@
 """A read under a rule that found nothing, and what can become of it."""
 
+from math import inf
 from typing import Final
 
 from mypy_extensions import mypyc_attr
@@ -46,6 +47,7 @@ class Miss(Request):
         self.waiting = False  # it is known that someone else rebuilds the key
         self.rebuilt = False  # the key has been written since, so a nil is no longer due
         self.gives_up_at = 0.0
+        self.yields_at = inf  # when its wait is checked for a deadlock
         self.is_decided = False  # though a nil may still wait for a permit
         self.copy: bytes | None = None  # the grace copy, in case it gets no permit
         self._is_load = False
@@ -57,6 +59,8 @@ class Miss(Request):
     def conclude(self, outcome: str, reply: bytes | None) -> None:
         self.rule.counters.count_rebuild(outcome)
         self.is_decided = True
+        if outcome == LEASED:
+            self.recipient.won_lease = True
         if self._is_load:
             self.recipient.loads_awaited -= 1
         if reply is None and self.rule.paces and outcome != RECHECKED:

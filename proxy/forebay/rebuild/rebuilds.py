@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from time import monotonic
+from typing import final
 
 from forebay.cache.rules import Rule
 from forebay.coherence.coherence import Coherence
@@ -19,6 +20,15 @@ from forebay.upstream.waiting import spawn
 
 MAX_FLIGHTS = 1024  # and as many again for hot keys, so that a flood of misses cannot shut them out
 _MAX_COPIES_REMEMBERED = 8192
+_RECOPY_SECONDS = 1.0  # for a key that is written too often to be tracked
+
+
+@final
+class _Copy:
+    def __init__(self, rule: Rule, made_at: float) -> None:
+        self.rule = rule
+        self.made_at = made_at
+        self.is_removed = False  # by a write through this sidecar
 
 
 class Rebuilds:
@@ -28,7 +38,7 @@ class Rebuilds:
         self.shared = Shared(coherence, companions, self._leases, self._restraint)
         self.shields: dict[Rule, Shield] = {}
         self.flights: dict[Subject, Flight] = {}
-        self._copied: OrderedDict[Subject, tuple[float, Rule]] = OrderedDict()
+        self._copied: OrderedDict[Subject, _Copy] = OrderedDict()
         coherence.on_announcement.append(self._announced)
 
     def missed(self, read: Miss, repeated: bool, hot: bool) -> None:
@@ -105,8 +115,9 @@ class Rebuilds:
         self._leases.end(subject)
         if self._restraint.unset_keys:
             self._restraint.unset_keys.pop(key, None)
-        if subject in self._copied:
-            del self._copied[subject]
+        copied = self._copied.get(subject)
+        if copied is not None:
+            copied.is_removed = True
         flight = self.flights.get(subject)
         if flight is not None:
             flight.notice_write()
@@ -122,32 +133,39 @@ class Rebuilds:
             if flight.lease is not None and flight.lease.holder is client:
                 flight.notice_change()
 
-    def found(self, key: bytes, rule: Rule, view: View, hot: bool) -> None:
+    def found(self, key: bytes, rule: Rule, view: View, hot: bool, is_restless: bool) -> None:
         """A key that has been read before came back from upstream with a value."""
         self._restraint.unset_keys.pop(key, None)
         if hot and rule.loads:
             self.shield(rule).turned_hot(key, view)
-        if hot and rule.grace > 0:
-            self.protect(key, rule, view, False)
+        if hot and rule.grace > 0 and self._is_copy_due((key, view), is_restless):
+            self.protect(key, rule, view)
 
-    def protect(self, key: bytes, rule: Rule, view: View, changed: bool) -> None:
-        """Gives a hot key a grace copy. Without `changed`, at most once per `max_age`."""
-        subject, now = (key, view), monotonic()
+    def _is_copy_due(self, subject: Subject, is_restless: bool) -> bool:
         copied = self._copied.get(subject)
-        if changed or copied is None or now - copied[0] >= self.shared.coherence.max_age:
-            self._copied[subject] = (now, rule)
-            self._copied.move_to_end(subject)
-            if len(self._copied) > _MAX_COPIES_REMEMBERED:
-                self._copied.popitem(last=False)
-            self._copy(key, rule, view)
+        if copied is None:
+            return True
+        age = monotonic() - copied.made_at
+        is_in_doubt = is_restless or copied.is_removed
+        return age >= self.shared.coherence.max_age or (is_in_doubt and age >= _RECOPY_SECONDS)
+
+    def protect(self, key: bytes, rule: Rule, view: View) -> None:
+        """Gives a hot key a grace copy."""
+        subject = (key, view)
+        self._copied[subject] = _Copy(rule, monotonic())
+        self._copied.move_to_end(subject)
+        if len(self._copied) > _MAX_COPIES_REMEMBERED:
+            self._copied.popitem(last=False)
+        self._copy(key, rule, view)
 
     def _announced(self, key: bytes, view: View) -> None:
         """The write may have bypassed Forebay, and left the copy behind."""
         if self._restraint.unset_keys:
             self._restraint.unset_keys.pop(key, None)
-        copied = self._copied.pop((key, view), None) if self._copied else None
-        if copied is not None:
-            self._copy(key, copied[1], view)
+        copied = self._copied.get((key, view)) if self._copied else None
+        if copied is not None and not copied.is_removed:
+            del self._copied[key, view]
+            self._copy(key, copied.rule, view)
 
     def _copy(self, key: bytes, rule: Rule, view: View) -> None:
         coherence = self.shared.coherence

@@ -82,9 +82,10 @@ class Client(Delivery):
         shrink: i64 = TIGHT_SHIFT if self.context.is_tight else 0
         if lane.bytes_in_flight >= MAX_BYTES_IN_FLIGHT >> shrink:
             return True
+        # With nothing in flight the queue waits for a rebuild, whose SET may be yet to be read.
+        allowance = self._backlog_limit() // (8 if lane.in_flight or self.held else 1)
         return not in_transaction and (
-            self.queue_length >= MAX_QUEUED_REPLIES >> shrink
-            or self.promised >= self._backlog_limit() // 8
+            self.queue_length >= MAX_QUEUED_REPLIES >> shrink or self.promised >= allowance
         )
 
     def resolve_held(self) -> None:

@@ -154,6 +154,7 @@ class Delivery(Waiter):
             ready.reply = reply
             self.promised += len(reply)
             self._enqueue(ready)
+            self.context.count_intake(len(reply))
 
     def _enqueue(self, request: Request) -> None:
         tail = self._tail

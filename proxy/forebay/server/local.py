@@ -134,7 +134,7 @@ class LocalCache:
             self.rebuilds.shield(rule).turned_hot(entry.key, client.view)
         copy_at = _HITS_PER_RECORD if entry.expires_soon else _HITS_FOR_EARLY_COPY
         if entry.hits == copy_at and rule.grace > 0 and entry.expires:
-            self.rebuilds.protect(entry.key, rule, client.view, True)
+            self.rebuilds.protect(entry.key, rule, client.view)
 
     def deserves_fill(
         self,

@@ -294,5 +294,6 @@ class Read(Miss, CacheableRead):
             return
         is_kept = entry is not None and entry.source is WRITTEN_HERE
         if reads > 1 and not (is_kept and is_on_streak(entry, self.sent_at)):
-            local.rebuilds.found(self.key, rule, self.view, reads >= HOT_READS)
+            is_restless = entry is not None and entry.reads_to_skip > 0
+            local.rebuilds.found(self.key, rule, self.view, reads >= HOT_READS, is_restless)
         self.finish(reply)

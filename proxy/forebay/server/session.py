@@ -99,6 +99,8 @@ class Session(Connection):
         now = self.active_at = monotonic()
         reader.before_login = self._gate.is_stranger(self)
         is_first_burst = self.is_owed_nothing()
+        if is_first_burst and not self._stalled:
+            self.won_lease = False
         try:
             for _ in range(i64(MAX_COMMANDS_PER_TURN)):
                 if self._alone or self.closing:

@@ -20,6 +20,7 @@ class Recipient(Job):
         super().__init__()
         self.left = False  # it will send nothing more
         self.loads_awaited: i64 = 0
+        self.won_lease = False  # since it was last owed nothing
 
     def wake(self) -> None:
         """One of its requests has its reply."""

@@ -129,6 +129,11 @@ def test_urls_give_seeds_login_and_database():
     assert (str(sentinel), sentinel.database) == ("cache at the Sentinels a:26379, b:1", 4)
 
 
+def test_a_prefix_that_is_written_as_a_pattern_gets_a_warning(load, caplog):
+    load('[[rule]]\nprefix = "session:*"\nmode = "off"', embedded=True)
+    assert caplog.messages == ["the prefix 'session:*' is not a pattern: its * matches only a *"]
+
+
 def test_a_misspelt_variable_gets_a_warning(load, caplog):
     load("", {"UPSTREM": "redis://a", "SERVICE_HOST": "10.0.0.1"}, embedded=True)
     assert caplog.messages == ["FOREBAY_UPSTREM is ignored; did you mean FOREBAY_UPSTREAM?"]
