@@ -106,23 +106,28 @@ def test_a_busy_multiplexed_connection_causes_two_queries_at_most(upstream, star
     assert set(queries) <= {1, 2}
 
 
-def test_pipelines_that_wait_for_each_others_leases_are_freed_before_the_others(standalone, start):
-    sidecar = start(standalone, RULE.replace('wait = "1m"', 'wait = "4s"'))
-    one, other, bystander = (sidecar.wire() for _ in range(3))
-    assert bystander.call("GET p:gate") == NIL
+@pytest.mark.slow
+@pytest.mark.parametrize("sidecars", [1, 3])
+def test_only_pipelines_that_wait_for_each_others_leases_are_freed(standalone, start, sidecars):
+    fleet = [
+        start(standalone, RULE.replace('wait = "1m"', 'wait = "10s"')) for _ in range(sidecars)
+    ]
+    one, other, bystander, keeper = (fleet[place % sidecars].wire() for place in range(4))
+    assert keeper.call("GET p:gate") == NIL
     one.send("GET p:gate", "GET p:a")
     other.send("GET p:gate", "GET p:b")
-    eventually(lambda: sidecar.events("leased") == 3)
+    eventually(lambda: total(fleet, "leased") == 3)
+    bystander.send("GET p:its-own", "GET p:a", "GET p:b")
     one.send("GET p:b")
     other.send("GET p:a")
-    eventually(lambda: sidecar.events("waited") == 4)
-    assert bystander.call("SET p:gate open") == OK
-    bystander.send("GET p:a", "GET p:b")
+    eventually(lambda: total(fleet, "waited") == 6)
+    assert keeper.call("SET p:gate open") == OK
     for wire in (one, other):
         assert [wire.read() for _ in range(3)] == [bulk("open"), NIL, NIL]
+    time.sleep(0.1)  # the bystander's turn would have come too
     one.pipeline("SET p:a new", "SET p:b new")
-    assert [bystander.read(), bystander.read()] == [bulk("new")] * 2
-    assert sidecar.events("timed_out") == 0
+    assert [bystander.read() for _ in range(3)] == [NIL, bulk("new"), bulk("new")]
+    assert total(fleet, "timed_out") == 0
 
 
 def test_the_rebuilders_set_is_read_behind_many_long_local_answers(standalone, start):

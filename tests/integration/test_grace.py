@@ -164,6 +164,20 @@ def test_a_direct_write_of_a_hot_key_corrects_its_copy_with_no_read(upstream, st
     eventually(lambda: direct.hget(companion, "value") == copy)
 
 
+def test_a_direct_delete_just_after_a_set_takes_the_copy_along(standalone, start):
+    sidecar, direct = start(standalone, RULE), standalone.server.client
+    client = sidecar.client()
+    client.set("p:k", "first", ex=50)
+    sidecar.warm(client, "GET", "p:k")
+    client.set("p:k", "deleted", ex=50)
+    eventually(
+        lambda: client.get("p:k") and b"memory" in sidecar.wire().call("FOREBAY EXPLAIN p:k")
+    )
+    assert direct.hget("forebay:rebuild:p:k", "value") == b"deleted"
+    direct.delete("p:k")
+    eventually(lambda: direct.hget("forebay:rebuild:p:k", "value") is None)
+
+
 def test_a_nil_that_is_due_is_not_replaced_by_the_clients_next_write(upstream, start):
     wire = start(upstream, RULE + PATIENT).wire()
     for number in range(50):

@@ -9,6 +9,7 @@ from forebay.sketches.bloom import digest_of
 from support import eventually
 from support.origins import HttpOrigin
 from support.relay import Relay
+from support.servers import free_port
 from support.wire import NIL, OK, bulk
 
 BOUND = 0.3
@@ -117,6 +118,15 @@ def test_a_filter_that_comes_back_from_the_past_hides_nothing(standalone, start,
     direct.set("forebay:known:p:", past + b"x" * 16_000 * (since == "grown again"))
     time.sleep(BOUND)
     assert rejecting(sidecar).call("GET p:new") == NIL
+
+
+def test_additions_do_not_pile_up_while_the_query_fails(standalone, start):
+    known = f'query = "SELECT 1"\ndsn = "mysql://127.0.0.1:{free_port()}/db"\nnew_ids = "announced"'
+    start(standalone, f'[[rule]]\nprefix = "p:"\nnull_value = ""\n[rule.known]\n{known}')
+    direct = standalone.server.client
+    eventually(lambda: direct.exists("forebay:known:p:"))
+    direct.setrange("forebay:known:p:", 65 << 20, "x")
+    eventually(lambda: direct.strlen("forebay:known:p:") < 1000)
 
 
 def test_a_new_sidecar_gets_the_filter_from_redis_and_an_evicted_one_rejects_nothing(

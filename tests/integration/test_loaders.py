@@ -241,7 +241,7 @@ def test_rows_become_json_and_the_id_is_a_bound_parameter(standalone, start, kee
 
 
 def sql_rule(database, query):
-    return f'{RULE}[rule.loader]\ndsn = "{database.dsn}"\nquery = "{query}"\n'
+    return f'{RULE}[rule.loader]\ndsn = "{database.dsn}"\nquery = "{query}"\n{PATIENT}'
 
 
 @pytest.mark.slow
@@ -257,21 +257,24 @@ def test_postgresqls_json_is_kept_as_it_is_and_one_bad_row_opens_no_breaker(
     wire = start(standalone, sql_rule(database, "SELECT body FROM t WHERE id = :id")).wire()
     assert wire.pipeline("GET p:1", "GET p:2", "GET p:3") == [*map(bulk, (document, '"é"', "null"))]
     standalone.reset()
-    wire = start(standalone, sql_rule(database, "SELECT * FROM t WHERE id = :id")).wire()
+    query = "SELECT *, ARRAY[body] AS bodies FROM t WHERE id = :id"
+    wire = start(standalone, sql_rule(database, query)).wire()
     assert all(wire.call("GET p:2").endswith(b"DataError\r\n") for _ in range(9))
-    assert wire.call("GET p:1") == bulk(f'{{"id":1,"body":{document},"at":null}}')
+    assert wire.call("GET p:1") == bulk(
+        f'{{"id":1,"body":{document},"at":null,"bodies":[{document}]}}'
+    )
 
 
 @pytest.mark.slow
 def test_mysql_keeps_serving_after_odd_ids_and_ends_queries_that_time_out(standalone, start, keep):
     database = keep(MySql())
     database.run("CREATE TABLE t (id CHAR(9) CHARACTER SET utf8mb3)", "INSERT INTO t VALUES ('a')")
-    wire = start(standalone, sql_rule(database, "SELECT id FROM t WHERE id = :id") + PATIENT).wire()
+    wire = start(standalone, sql_rule(database, "SELECT id FROM t WHERE id = :id")).wire()
     for number in range(9):
         assert wire.call(f"GET p:😀{number}").endswith((NIL, b"1267\r\n"))
     assert wire.call("GET p:a") == bulk("a")
     endless = sql_rule(database, "SELECT BENCHMARK(1000000000000, MD5(:id))")
-    wire = start(standalone, endless + '[rule.origin]\ntimeout = "1s"').wire()
+    wire = start(standalone, endless.replace("30s", "1s")).wire()
     assert wire.call("GET p:b").startswith(b"-ERR forebay: the origin")
     eventually(lambda: "BENCHMARK" not in str(database.run("SHOW PROCESSLIST")))
 

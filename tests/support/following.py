@@ -9,6 +9,8 @@ prefix = "item:"
 [rule.loader]
 dsn = "{dsn}"
 query = "SELECT name FROM items WHERE id = :id"
+[rule.origin]
+timeout = "15s"
 [rule.known]
 query = "SELECT id FROM items"
 new_ids = "stream"

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 MIN_CAPACITY = 4096
 MAX_BITMAP_BYTES = 64 * 1024 * 1024
+MAX_ADDED_BYTES = 64 * 1024 * 1024
 MAX_UNSENT_IDS = 65536
 _LOCK_SECONDS = 15
 _RETRY_SECONDS = 5.0
@@ -94,6 +95,8 @@ class KnownIds:
         sent = list(self._unsent)
         if len(sent) > MAX_UNSENT_IDS:
             await self.store.discard()  # some were dropped, so only a rebuild can be trusted
+        elif self._settings.query and len(self._added) > MAX_ADDED_BYTES:
+            await self.store.discard()  # rebuilds keep failing, and the next will find them all
         if sent:
             await self.store.add(b"".join(sent))
         while True:
@@ -174,7 +177,7 @@ class KnownIds:
         # While a fleet's settings differ, its sidecars take turns, but not at once.
         life = self._settings.rebuild_every if header.source == self._source else _RETRY_SECONDS
         is_old = time.time() - header.built_at > life
-        return is_old or added > header.capacity // 2
+        return is_old or added > min(header.capacity // 2, MAX_ADDED_BYTES // DIGEST_BYTES // 4)
 
     async def _build(self, identifiers: Identifiers) -> None:
         old, length, added = self._header, self._length, bytes(self._added)

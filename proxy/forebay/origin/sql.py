@@ -67,7 +67,7 @@ class SqlSource:
             return None
         if len(set(row._fields)) < len(row):
             raise OriginError("two columns of the query have one name; give them aliases")
-        value = as_bytes(row[0]) if len(row) == 1 else _as_object(row._asdict())
+        value = as_bytes(row[0] if len(row) == 1 else row._asdict())
         if len(value) > MAX_VALUE_BYTES:
             raise UnusableAnswerError(f"the value is over {MAX_VALUE_BYTES >> 20} MiB")
         return value
@@ -88,17 +88,20 @@ class SqlSource:
 def as_bytes(value: Any) -> bytes:
     if isinstance(value, bytes):
         return value
+    if isinstance(value, dict | list):
+        return _as_json(value)
     plain = to_jsonable_python(value, bytes_mode="base64", fallback=str)
     return plain.encode() if isinstance(plain, str) else to_json(plain)
 
 
-def _as_object(row: dict[str, Any]) -> bytes:
-    def encode(value: Any) -> bytes:
-        if isinstance(value, _Json):
-            return value.encode()
-        return to_json(value, bytes_mode="base64", fallback=str)
-
-    return b"{%b}" % b",".join(to_json(name) + b":" + encode(value) for name, value in row.items())
+def _as_json(value: Any) -> bytes:
+    if isinstance(value, _Json):
+        return value.encode()
+    if isinstance(value, list):
+        return b"[%b]" % b",".join(map(_as_json, value))
+    if isinstance(value, dict):
+        return b"{%b}" % b",".join(to_json(name) + b":" + _as_json(value[name]) for name in value)
+    return to_json(value, bytes_mode="base64", fallback=str)
 
 
 def _is_about_the_id(error: Exception) -> bool:

@@ -39,10 +39,10 @@ def companion_of(key: bytes, slot: i64) -> bytes:
 
 
 def claim_frame(
-    key: bytes, slot: i64, rule: Rule, token: bytes, lease: float, retries: bool
+    key: bytes, slot: i64, rule: Rule, token: bytes, lease: float, retries: bool, tells_holder: bool
 ) -> bytes:
-    times = _milliseconds(lease), _milliseconds(rule.grace), int(retries)
-    return command(b"EVAL", _CLAIM, 2, key, companion_of(key, slot), token, *times)
+    terms = _milliseconds(lease), _milliseconds(rule.grace), int(retries), int(tells_holder)
+    return command(b"EVAL", _CLAIM, 2, key, companion_of(key, slot), token, *terms)
 
 
 def release_frame(key: bytes, slot: i64, token: bytes) -> bytes:

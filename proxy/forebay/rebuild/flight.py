@@ -123,7 +123,8 @@ class Flight:
     async def _claim(self) -> None:
         served = list(self._readers)
         token = secrets.token_hex(8).encode()
-        terms = (token, self._lease_seconds, self._tries_again(served))
+        tells_holder = self.lease is None and not self._rule.loads
+        terms = (token, self._lease_seconds, self._tries_again(served), tells_holder)
         call, asked_at = Call(claim_frame(self._key, self._slot, self._rule, *terms)), monotonic()
         call.slot, call.writes, call.patient = self._slot, True, False
         self._lane.send(call)
@@ -205,9 +206,14 @@ class Flight:
                 reader.gives_up_at = min(reader.gives_up_at, now + self._rule.rebuild_wait)
                 if lease is None or lease.holder is not reader.recipient:
                     reader.yields_at = (now + reader.gives_up_at) / 2
+                    self._note_awaited()
                 self._rule.counters.count_rebuild(outcomes.WAITED)
                 self._anyone_waited = True
                 self._wake_at(_due(reader))
+
+    def _note_awaited(self) -> None:
+        if self.lease is not None:
+            self.lease.holder.is_awaited = True
 
     def _wake_at(self, due: float) -> None:
         if due < self._timer_due:
@@ -233,11 +239,11 @@ class Flight:
         self._wake_at(min(map(_due, self._readers), default=inf))
 
     def _break_deadlock(self, reader: Miss) -> None:
-        """A pipeline that won another lease cannot rebuild until this read is answered, and this
-        key's holder may be waiting for that. One nil per connection is enough to free it."""
-        reader.yields_at = inf
-        if reader.recipient.won_lease and reader.recipient not in self._yielded:
-            self._yielded.add(reader.recipient)
+        """A pipeline cannot rebuild the keys of its own leases until this read is answered, and
+        this key's holder may be waiting for those. One nil is enough to free it."""
+        client, reader.yields_at = reader.recipient, inf
+        if client.won_lease and client.is_awaited and client not in self._yielded:
+            self._yielded.add(client)
             self._give_up(reader, outcomes.UNPROTECTED)
 
     async def _await_change(self) -> None:
@@ -264,7 +270,7 @@ class Flight:
             return None
         call = Call(command(b"PTTL", self._key))
         if self._holder:
-            call.frame = command(b"HGET", self._companion, b"holder") + call.frame
+            call.frame = command(b"HMGET", self._companion, b"holder", b"awaited") + call.frame
             call.more_replies = 1
         tracker.link.send(call)
         # A stuck tracking link must not hold up the readers that arrive meanwhile.
@@ -274,7 +280,10 @@ class Flight:
         replies = [*(call.earlier or []), call.result.result()]
         if first_error(replies) is not None:
             return None
-        return decode(replies[-1]) != -2, (decode(replies[0]) or b"") if self._holder else b""
+        holder, awaited = decode(replies[0]) if self._holder else (None, None)
+        if holder and holder == awaited:
+            self._note_awaited()
+        return decode(replies[-1]) != -2, holder or b""
 
 
 def _due(reader: Miss) -> float:

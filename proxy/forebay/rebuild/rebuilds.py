@@ -28,7 +28,7 @@ class _Copy:
     def __init__(self, rule: Rule, made_at: float) -> None:
         self.rule = rule
         self.made_at = made_at
-        self.is_removed = False  # by a write through this sidecar
+        self.is_outdated = False  # by a write through this sidecar
 
 
 class Rebuilds:
@@ -117,7 +117,7 @@ class Rebuilds:
             self._restraint.unset_keys.pop(key, None)
         copied = self._copied.get(subject)
         if copied is not None:
-            copied.is_removed = True
+            copied.is_outdated = True
         flight = self.flights.get(subject)
         if flight is not None:
             flight.notice_write()
@@ -146,7 +146,7 @@ class Rebuilds:
         if copied is None:
             return True
         age = monotonic() - copied.made_at
-        is_in_doubt = is_restless or copied.is_removed
+        is_in_doubt = is_restless or copied.is_outdated
         return age >= self.shared.coherence.max_age or (is_in_doubt and age >= _RECOPY_SECONDS)
 
     def protect(self, key: bytes, rule: Rule, view: View) -> None:
@@ -162,9 +162,8 @@ class Rebuilds:
         """The write may have bypassed Forebay, and left the copy behind."""
         if self._restraint.unset_keys:
             self._restraint.unset_keys.pop(key, None)
-        copied = self._copied.get((key, view)) if self._copied else None
-        if copied is not None and not copied.is_removed:
-            del self._copied[key, view]
+        copied = self._copied.pop((key, view), None) if self._copied else None
+        if copied is not None:
             self._copy(key, copied.rule, view)
 
     def _copy(self, key: bytes, rule: Rule, view: View) -> None:

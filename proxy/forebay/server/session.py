@@ -100,7 +100,7 @@ class Session(Connection):
         reader.before_login = self._gate.is_stranger(self)
         is_first_burst = self.is_owed_nothing()
         if is_first_burst and not self._stalled:
-            self.won_lease = False
+            self.won_lease = self.is_awaited = False
         try:
             for _ in range(i64(MAX_COMMANDS_PER_TURN)):
                 if self._alone or self.closing:

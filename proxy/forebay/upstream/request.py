@@ -20,7 +20,9 @@ class Recipient(Job):
         super().__init__()
         self.left = False  # it will send nothing more
         self.loads_awaited: i64 = 0
-        self.won_lease = False  # since it was last owed nothing
+        # Both since it was last owed nothing.
+        self.won_lease = False
+        self.is_awaited = False  # another connection waits for one of its leases
 
     def wake(self) -> None:
         """One of its requests has its reply."""
