@@ -1,5 +1,6 @@
 """Read-through loaders, null caching and the origin's limits, counted at the origin."""
 
+import gzip
 import json
 import time
 from bisect import bisect_left
@@ -238,6 +239,29 @@ def test_rows_become_json_and_the_id_is_a_bound_parameter(standalone, start, kee
     assert sidecar.wire().call("GET broken:1").startswith(b"-ERR forebay: the origin of 'broken:'")
     assert sidecar.metric("origin_events_total", event="error") == 1
     assert b"give them aliases" in sidecar.wire().call("GET twice:1")
+
+
+def test_a_compressed_body_is_loaded_only_if_it_is_whole(standalone, start, origin):
+    wire = start(standalone, RULE + origin.loader + PATIENT).wire()
+    for compress, ending in (
+        (lambda body: gzip.compress(body)[:-4], b"whole gzip stream\r\n"),
+        (lambda body: body, b"not gzip\r\n"),
+        (lambda body: gzip.compress(bytes(17 << 20)), b"over 16 MiB\r\n"),
+        (gzip.compress, bulk("1 v1")),
+    ):
+        origin.gzip = compress
+        assert wire.call("GET p:1").endswith(ending)
+
+
+def test_kept_connections_that_have_died_fail_no_load(standalone, start, origin):
+    wire = start(standalone, RULE + origin.loader + PATIENT).wire()
+    origin.may_answer.clear()
+    wire.send(*(f"GET p:{number}" for number in range(10)))
+    eventually(lambda: origin.running == 10)
+    origin.may_answer.set()
+    assert [wire.read() for _ in range(10)] == [bulk(f"{number} v1") for number in range(10)]
+    origin.era += 1
+    assert all(wire.call(f"GET p:{number}") == bulk(f"{number} v1") for number in range(10, 20))
 
 
 def sql_rule(database, query):

@@ -24,6 +24,8 @@ class HttpOrigin(Closing):
     def __init__(self, delay=0.0):
         self.delay, self.status, self.version = delay, 200, 1
         self.paths, self.times = [], []
+        self.gzip = None  # or how to make a compressed body
+        self.era = 0  # connections from an earlier one are dead
         self.running = self.most_running = 0
         self.may_answer = threading.Event()
         self.may_answer.set()
@@ -33,6 +35,9 @@ class HttpOrigin(Closing):
             protocol_version, wbufsize = "HTTP/1.1", -1
 
             def do_GET(self):
+                if vars(self).setdefault("era", origin.era) != origin.era:
+                    self.close_connection = True
+                    return
                 name = self.path.removeprefix("/items/")
                 body = f"{name} v{origin.version}".encode()
                 with lock:
@@ -45,6 +50,9 @@ class HttpOrigin(Closing):
                 with lock:
                     origin.running -= 1
                 self.send_response(origin.status if name[:1].isdigit() else 404)
+                if origin.gzip:
+                    body = origin.gzip(body)
+                    self.send_header("Content-Encoding", "gzip")
                 self.send_header("Content-Length", str(len(body)))
                 self.end_headers()
                 self.wfile.write(body)
