@@ -104,6 +104,18 @@ def test_a_failover_is_found_though_the_old_primary_never_redirects(start, keep)
     eventually(lambda: wire.call("SET k 2") == OK)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["cluster", "sentinel"])
+def test_a_read_at_a_frozen_primary_moves_on_to_its_successor(kind, start, keep):
+    upstream = keep(
+        Cluster(replicas=True, node_timeout=2000) if kind == "cluster" else Sentinel(2000)
+    )
+    wire = start(upstream, 'timeout = "10m"').wire()
+    assert wire.pipeline("SET k 1", "WAIT 1 20000") == [OK, b":1\r\n"]
+    upstream.owner("k").freeze()
+    assert wire.call("GET k") == bulk(1)
+
+
 def test_a_node_that_comes_back_at_another_address_is_found(start, keep):
     cluster = keep(Cluster(node_timeout=1000))
     mover = cluster.servers[2]

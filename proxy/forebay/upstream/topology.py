@@ -14,6 +14,7 @@ from forebay.upstream.endpoint import Endpoint, Profile
 from forebay.upstream.node import Node
 
 _REDIAL_SECONDS: Final = 10.0
+_FORSAKEN_SECONDS: Final = 1.0
 
 
 @final
@@ -160,6 +161,10 @@ class Topology:
         self.retiring = [node for node in self.retiring if node.links]
         for node in [*self.nodes.values(), *self.retiring]:
             node.tick(now)
+            is_replaced = self.known and node.role == b"master" and node not in self.primaries
+            if is_replaced and now - node.probing_since > _FORSAKEN_SECONDS:
+                # Its clients cannot move on to the successor until it has answered them.
+                node.close_links(f"{node.label} was replaced while it did not answer")
 
     def note_open_access(self) -> None:
         """Upstream has served a link that never logged in."""
