@@ -142,6 +142,22 @@ def test_a_held_login_rotates_under_load_without_an_error(start, keep, tmp_path,
     assert "it is empty; what was read before stays in use" in sidecar.log()
 
 
+def test_a_password_that_no_link_has_tried_yet_outlives_its_file(start, keep, tmp_path):
+    upstream, file = keep(Standalone()), tmp_path / "password"
+    upstream.server.run("ACL", "SETUSER", "app", "on", ">first", "~*", "+@all")
+    upstream.url = upstream.url.replace("//", "//app@")
+    file.write_text("first")
+    sidecar = start(upstream, f'[credentials]\npassword_file = "{file}"')
+    wire = sidecar.wire()
+    assert wire.call("SET k 1") == OK
+    upstream.server.run("ACL", "SETUSER", "app", ">second")
+    file.write_text("second")
+    eventually(lambda: "again" in sidecar.log())
+    upstream.server.run("ACL", "SETUSER", "app", "<first")
+    file.write_text("third")
+    assert wire.pipeline("WATCH k", "SELECT 1") == [OK, OK]
+
+
 def test_clients_can_log_in_to_the_sidecar_itself(start, keep, tmp_path):
     upstream = keep(Standalone(password="held"))
     upstream.url = upstream.url.replace("//", "//:held@")

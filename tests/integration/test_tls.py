@@ -87,6 +87,21 @@ def test_the_listener_can_require_a_client_certificate(standalone, start, tmp_pa
     assert "warning" not in sidecar.log()
 
 
+@pytest.mark.slow
+def test_tls_buffers_stay_small_after_replies_and_count_after_requests(standalone, start, tmp_path):
+    config = '[limits]\nmax_buffers = "16MiB"\n[tls]\n' + issue(FIRST, tmp_path / "own")
+    sidecar, context, value = start(standalone, config), client_side(FIRST), b"x" * 400_000
+    standalone.server.client.set("k", value)
+    wires, before = [sidecar.wire(tls=context) for _ in range(300)], sidecar.memory()
+    assert all(wire.call("GET k") == bulk(value) for wire in wires)
+    assert sidecar.memory() - before < 40 << 20
+    for wire in wires:
+        with suppress(OSError, EOFError):
+            wire.call(["SET", "k", value])
+    assert sidecar.memory() - before < 85 << 20
+    assert sidecar.guarded("buffers")
+
+
 def test_certificates_rotate_on_both_sides_under_load_without_an_error(secure, start, tmp_path):
     secure.certify(FIRST, clients=[FIRST])
     config = "[tls]\n" + issue(FIRST, tmp_path / "own") + "[upstream_tls]\n"

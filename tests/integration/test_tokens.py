@@ -1,5 +1,6 @@
 """A client can log in with a JWT, whose scopes say what it may do."""
 
+import asyncio
 import json
 import threading
 import time
@@ -11,6 +12,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
+from forebay.identity.issuer import IssuerKeys
 from support import eventually
 from support.wire import OK, QUEUED, bulk
 
@@ -113,4 +115,33 @@ def test_keys_can_come_from_the_issuer(standalone, start, keep, tmp_path):
     (tmp_path / "keys").write_text(json.dumps({"keys": [key]}))
     assert wire.call(["AUTH", token()]) == OK
     assert wire.call(["AUTH", token(key=OTHER_KEY)]).startswith(b"-WRONGPASS")
+    issuer.shutdown()
+
+
+def test_the_last_keys_outlive_an_outage_of_the_issuer(keep, tmp_path, monkeypatch):
+    key = jwt.algorithms.ECAlgorithm.to_jwk(KEY.public_key(), as_dict=True) | {"kid": "1"}
+    (tmp_path / "keys").write_text(json.dumps({"keys": [key]}))
+    fetches, clock = [], [0.0]
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_request(self, status, *_):
+            fetches.append(status)
+
+    issuer = keep(HTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)))
+    threading.Thread(target=issuer.serve_forever, daemon=True).start()
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("forebay.identity.issuer.monotonic", lambda: clock[0])
+    keys = IssuerKeys(f"http://127.0.0.1:{issuer.server_port}/keys")
+
+    async def log_in():
+        assert await keys.find(token()) == KEY.public_key()
+        (tmp_path / "keys").unlink()
+        clock[0] += 3600
+        for _ in range(5):
+            assert await keys.find(token()) == KEY.public_key()
+            with pytest.raises(jwt.PyJWKClientConnectionError):
+                await keys.find(jwt.encode({}, KEY, "ES256", headers={"kid": "retired"}))
+
+    asyncio.run(log_in())
+    assert fetches == [200, 404]
     issuer.shutdown()

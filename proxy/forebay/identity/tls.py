@@ -26,7 +26,7 @@ def listener_context(settings: TlsSettings) -> ssl.SSLContext:
     def load() -> ssl.SSLContext:
         context = _context(ssl.PROTOCOL_TLS_SERVER, settings)
         context.verify_mode = ssl.CERT_REQUIRED if settings.ca_file else ssl.CERT_NONE
-        # A resumed session would skip the check against a changed CA.
+        # A resumed session skips the check against a changed CA. This leaves only TLS 1.2's cache.
         context.options |= ssl.OP_NO_TICKET
         context.num_tickets = 0
         return context

@@ -14,11 +14,11 @@ from forebay.config.security import JwtSettings
 from forebay.guards.scopes import ADMIN, READ, WRITE
 from forebay.guards.standing import Grant
 from forebay.identity.files import Watched
+from forebay.identity.issuer import FETCH_SECONDS, IssuerKeys
 
 # No HMAC: with it, anyone who has the public key could sign.
 _ALGORITHMS = [kind + bits for kind in ("RS", "PS", "ES") for bits in ("256", "384", "512")]
 _ALGORITHMS.append("EdDSA")
-_FETCH_SECONDS = 5
 _CLOCK_SKEW_SECONDS = 30  # for a token from the future; expiry is exact
 _REASONS: dict[type[Exception], str] = {
     jwt.ExpiredSignatureError: "it has expired",
@@ -34,29 +34,30 @@ _REASONS: dict[type[Exception], str] = {
 class Tokens:
     def __init__(self, settings: JwtSettings) -> None:
         self._settings = settings
-        self._worker = ThreadPoolExecutor(1)  # fetching blocks, and signatures take time
+        self._worker = ThreadPoolExecutor(1)  # signatures take time
         self._key_file = None
         if settings.key_file:
             load = partial(_read_key, settings.key_file)
             self._key_file = Watched({"jwt.key_file": settings.key_file}, load)
         else:
-            self._jwks = jwt.PyJWKClient(settings.jwks_url, timeout=_FETCH_SECONDS)
+            self._issuer = IssuerKeys(settings.jwks_url)
 
     async def check(self, token: bytes) -> Grant | str:
         """Returns what the token grants, or why it is refused."""
         try:
-            async with asyncio.timeout(_FETCH_SECONDS):
-                loop = asyncio.get_running_loop()
-                return await loop.run_in_executor(self._worker, self._verify, token)
+            async with asyncio.timeout(FETCH_SECONDS):
+                file, loop = self._key_file, asyncio.get_running_loop()
+                key = file.current() if file else await self._issuer.find(token)
+                return await loop.run_in_executor(self._worker, self._verify, token, key)
         except (jwt.PyJWTError, OSError, TypeError, ValueError) as error:
             reason = _REASONS.get(type(error), "it is malformed, or not signed by the issuer's key")
             return f"the token is refused: {reason}"
 
-    def _verify(self, token: bytes) -> Grant:
-        settings, file = self._settings, self._key_file
+    def _verify(self, token: bytes, key: Any) -> Grant:
+        settings = self._settings
         claims = jwt.decode(
             token,
-            file.current() if file else self._jwks.get_signing_key_from_jwt(token).key,
+            key,
             _ALGORITHMS,
             {"require": ["exp", "iss", "aud"]},
             audience=settings.audience,

@@ -4,13 +4,17 @@ from asyncio import Transport
 from time import monotonic
 from typing import Final, cast
 
+from mypy_extensions import i64
+
 from forebay.resp.requests import RequestReader
 from forebay.server.client import Client
+from forebay.server.outbox import TLS_SLICE_BYTES
 from forebay.server.services import Services
 from forebay.upstream.sockets import keep_alive
 
 MAX_READ_AHEAD_BYTES: Final = 64 * 1024
 MAX_READ_AHEAD_BLOCKED_BYTES: Final = 64 * 1024 * 1024
+_TLS_READ_BYTES: Final = 256 * 1024  # the most that uvloop reads at once
 
 
 class Connection(Client):
@@ -22,11 +26,25 @@ class Connection(Client):
         self._input_ended = False
         self._paused = False
         self._sleeping = False
+        self._is_tls = False
+        self._tls_bytes: i64 = 0  # two buffers keep the size of its largest read
+
+    def buffered(self) -> int:
+        return super().buffered() + (0 if self.transport is None else int(self._tls_bytes))
+
+    def evict(self, cause: str) -> None:
+        transport = self.transport
+        super().evict(cause)
+        if self._is_tls and transport is not None:
+            transport.abort()  # or its buffers would stay until the client says goodbye too
 
     def connection_made(self, transport: object) -> None:
         self.transport = cast(Transport, transport)
         if isinstance(self.transport.get_extra_info("sockname"), tuple):
             keep_alive(self.transport)
+        if self.transport.get_extra_info("ssl_object") is not None:
+            self._is_tls, self.outbox.slice_bytes = True, TLS_SLICE_BYTES
+            self.transport.set_write_buffer_limits(TLS_SLICE_BYTES)
         if not self._gate.admits(self, len(self._services.clients)):
             self.answer(b"-ERR max number of clients reached\r\n")
             self.closing = True
@@ -38,6 +56,9 @@ class Connection(Client):
         if self.closing:
             self.active_at = monotonic()
             return
+        if self._is_tls and 2 * min(len(data), _TLS_READ_BYTES) > self._tls_bytes:
+            self._tls_bytes = 2 * min(len(data), _TLS_READ_BYTES)
+            self.context.count_intake(self._tls_bytes)
         self._reader.feed(data)
         if self.queued:
             self._pace_input(False)  # it runs with the others, however fast it sends

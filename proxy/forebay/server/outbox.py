@@ -11,6 +11,7 @@ from typing import Final, final
 from mypy_extensions import i64
 
 _SLICE_BYTES: Final = 512 * 1024
+TLS_SLICE_BYTES: Final = 16 * 1024  # its buffer never shrinks from the most that it has held
 _MERGE_BYTES: Final = 8 * 1024
 
 
@@ -18,6 +19,7 @@ _MERGE_BYTES: Final = 8 * 1024
 class Outbox:
     def __init__(self) -> None:
         self.congested = False
+        self.slice_bytes: i64 = _SLICE_BYTES
         self.held: i64 = 0  # bytes in memory here
         self._pieces: deque[bytes] | None = None
         self._offset: i64 = 0  # into the first
@@ -28,7 +30,7 @@ class Outbox:
     def write(self, transport: Transport, data: bytes) -> None:
         pieces = self._pieces
         if pieces is None:
-            if not self.congested and len(data) <= _SLICE_BYTES:
+            if not self.congested and len(data) <= self.slice_bytes:
                 transport.write(data)
                 return
             pieces = self._pieces = deque()
@@ -42,8 +44,8 @@ class Outbox:
     def pump(self, transport: Transport) -> None:
         while self._pieces and not self.congested and not transport.is_closing():
             first, start = self._pieces[0], self._offset
-            if len(first) - start > _SLICE_BYTES:
-                self._offset += _SLICE_BYTES
+            if len(first) - start > self.slice_bytes:
+                self._offset += self.slice_bytes
                 transport.write(memoryview(first)[start : self._offset])
             else:
                 self._pieces.popleft()

@@ -23,13 +23,15 @@ class RotatingCredentials(Credentials):
         files = {"credentials.username_file": user_file, "credentials.password_file": password_file}
         self._files = Watched(files, load)
         self._accepted: list[Login] = []
+        self._former: list[Login] = []  # with steady links, it may have been valid and never tried
         super().__init__(self._files.current())
         self.identity = b"the sidecar's own"  # so links and cached entries carry over
 
     def logins(self) -> list[Login]:
         """A file can change before upstream does, and a Cluster's nodes change one by one."""
-        self.login = self._files.current()
-        return list(dict.fromkeys([self.login, *reversed(self._accepted)]))
+        if (current := self._files.current()) != self.login:
+            self._former, self.login = [self.login], current
+        return list(dict.fromkeys([self.login, *self._former, *reversed(self._accepted)]))
 
     def accepted(self, login: Login) -> None:
         if login not in self._accepted:
