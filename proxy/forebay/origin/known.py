@@ -8,7 +8,7 @@ import time
 import zlib
 from collections.abc import AsyncIterator, Callable
 from math import inf
-from mmap import MAP_PRIVATE, mmap
+from mmap import MAP_PRIVATE, PAGESIZE, mmap
 from time import monotonic
 
 from forebay.config.origin import KnownSettings
@@ -207,6 +207,10 @@ class KnownIds:
             raise OriginError(f"{self._settings.file} has no ID")
         capacity = max(2 * (count + len(carried)), MIN_CAPACITY)
         fresh = BloomFilter(capacity, self._settings.error_rate)
+        for at in range(0, len(fresh.bitmap), PAGESIZE):
+            fresh.bitmap[at] = 0  # or the first IDs would fault in thousands of pages at once
+            if at % (ADDS_PER_TURN * PAGESIZE) == 0:
+                await asyncio.sleep(0)
         while batches:  # each is freed as it is added
             await _add_all(fresh, batches.pop(), 0)
             await asyncio.sleep(0)
