@@ -11,6 +11,7 @@ import pytest
 from support import eventually
 from support.abuse import allow_many_sockets
 from support.origins import HttpOrigin, MySql, Postgres
+from support.relay import Relay
 from support.wire import NIL, OK, bulk, decode
 
 RULE = '[[rule]]\nprefix = "p:"\njitter = "0%"\n'
@@ -133,6 +134,25 @@ def test_with_the_origin_down_hot_keys_are_served_through_their_grace(upstream, 
     assert len(origin.paths) < 25
     origin.status = 200
     eventually(lambda: wires[0].call("GET p:1") == bulk("1 v1"))
+
+
+def test_a_load_that_fails_takes_no_grace_copy_from_a_newcomer(standalone, start, keep, origin):
+    relay, direct = keep(Relay(standalone.server.port)), standalone.server.client
+    config = 'timeout = "1m"\n' + RULE + 'grace_for = "all"\n' + origin.loader + PATIENT
+    wire, origin.status = start(relay, config).wire(), 503
+    origin.may_answer.clear()
+    wire.call("SET p:1 old PX 500")
+    eventually(lambda: not direct.exists("p:1"))
+    assert wire.call("GET p:1") == bulk("old")
+    eventually(lambda: origin.paths)
+    (claims,) = [each for each in relay.passages() if b"awaited" in each.sent]
+    claims.replies_flow.clear()
+    origin.may_answer.set()
+    eventually(lambda: direct.hget("forebay:rebuild:p:1", "holder") == b"failed")
+    wire.send("GET p:1")
+    time.sleep(0.2)  # for its claim to queue up behind the end of the load
+    relay.release()
+    assert wire.read() == bulk("old")
 
 
 def test_a_slow_origin_gives_a_clear_error(standalone, start, origin):

@@ -77,7 +77,8 @@ class LoadingFlight(Flight):
         """Those who came later are served by the next claim, as a write may have come between."""
         try:
             result = await self.loader.load(self._key, self._view, token)
-            for reader in self._readers if isinstance(result, OriginError) else early_readers:
+            waiting = [reader for reader in self._readers if reader.waiting]  # they have no copy
+            for reader in waiting if isinstance(result, OriginError) else early_readers:
                 if not reader.is_decided:
                     hand_over(reader, result)
             self._readers = [reader for reader in self._readers if not reader.is_decided]
