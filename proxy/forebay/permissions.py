@@ -82,8 +82,6 @@ def _features(topology: Topology, node: Node, rules: list[RuleSettings]) -> Iter
         yield _Feature("local cache for hashes", "hpttl KEY fields 1 f", tag + unused)
     yield _Feature("noticing a SWAPDB or a demotion", "info replication")
     for rule in rules:
-        if rule.mode == "off":
-            continue
         key, prefix = rule.prefix.encode() + tag + unused, repr(rule.prefix)
         pattern = literal_pattern(rule.prefix.encode()).decode() + "*"
         reads = "get KEY, psetex KEY 0 v, pexpire KEY 1"

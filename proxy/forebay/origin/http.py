@@ -7,9 +7,8 @@ import aiohttp
 from yarl import URL
 
 from forebay.config.origin import LoaderSettings
-from forebay.origin.sources import MAX_VALUE_BYTES, OriginError, UnusableAnswerError
+from forebay.origin.sources import MAX_VALUE_BYTES, TOO_LONG, OriginError, UnusableAnswerError
 
-_TOO_LONG = f"the value is over {MAX_VALUE_BYTES >> 20} MiB"
 _GZIP_OR_ZLIB = zlib.MAX_WBITS + 32
 
 
@@ -60,7 +59,7 @@ async def _get(session: aiohttp.ClientSession, url: URL) -> bytes | None:
         async for piece in response.content.iter_any():
             body += piece
             if len(body) > MAX_VALUE_BYTES:
-                raise UnusableAnswerError(_TOO_LONG)
+                raise UnusableAnswerError(TOO_LONG)
         is_plain = response.headers.get("Content-Encoding", "identity").lower() == "identity"
         return bytes(body) if is_plain else _decompress(body)
 
@@ -72,7 +71,7 @@ def _decompress(body: bytearray) -> bytes:
     except zlib.error:
         raise OriginError("the body is not gzip") from None
     if len(value) > MAX_VALUE_BYTES:
-        raise UnusableAnswerError(_TOO_LONG)
+        raise UnusableAnswerError(TOO_LONG)
     if not stream.eof or stream.unused_data:
         raise OriginError("the body is not one whole gzip stream")
     return value

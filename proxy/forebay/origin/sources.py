@@ -12,6 +12,7 @@ from forebay.config.origin import LoaderSettings
 from forebay.identity.files import FileError, Watched, read_line
 
 MAX_VALUE_BYTES = 16 * 1024 * 1024
+TOO_LONG = f"the value is over {MAX_VALUE_BYTES >> 20} MiB"
 ID_BATCH = 2000
 
 

@@ -10,7 +10,13 @@ from sqlalchemy.exc import DataError, DBAPIError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from forebay.identity.files import FileError
-from forebay.origin.sources import ID_BATCH, MAX_VALUE_BYTES, OriginError, UnusableAnswerError
+from forebay.origin.sources import (
+    ID_BATCH,
+    MAX_VALUE_BYTES,
+    TOO_LONG,
+    OriginError,
+    UnusableAnswerError,
+)
 
 _CANNOT_CONVERT = 3854  # the column's character set does not have the ID's characters
 _MIX_OF_COLLATIONS = 1267  # the same in MariaDB, or a fault in the query
@@ -69,7 +75,7 @@ class SqlSource:
             raise OriginError("two columns of the query have one name; give them aliases")
         value = as_bytes(row[0] if len(row) == 1 else row._asdict())
         if len(value) > MAX_VALUE_BYTES:
-            raise UnusableAnswerError(f"the value is over {MAX_VALUE_BYTES >> 20} MiB")
+            raise UnusableAnswerError(TOO_LONG)
         return value
 
     async def identifiers(self, query: str) -> AsyncIterator[list[bytes]]:
